@@ -20,7 +20,7 @@ const POOLED_BATCHES: usize = 8;
 const FRAME_TIME: i64 = 1_700_000_000 * SECOND;
 
 fn compile_query(query: &str) -> Plan {
-    let source = SourceText { origin: "bench".into(), default_query_name: "bench".into(), text: query.into() };
+    let source = SourceText::new("bench", "bench", query);
     compile(&[source], &CompileOptions::default()).expect("the benchmark's query is valid")
 }
 

@@ -8,9 +8,11 @@ use std::sync::LazyLock;
 use crate::alert::{AlertStore, AlertTracker};
 use crate::capture::{Preprocessor, read_with_both_readers};
 use crate::exec::Checkpoint;
+use crate::packet::app::fuzz_quic_frames;
 use crate::packet::flag::{ACK, SYN};
 use crate::packet::{CaptureRecord, Frame, LinkType};
 use crate::runtime::{compile_text, decode_and_format};
+use crate::sketch::{BloomFilter, GraphSynopsis};
 use crate::sql::lookup::LookupTable;
 use crate::sql::physical::Plan;
 use crate::storage::Spool;
@@ -18,10 +20,12 @@ use crate::types::time::SECOND;
 
 /// Runs the target that has this name on one input. An unknown name does nothing.
 pub fn fuzz(target: &str, input: &[u8]) {
-    static PKT_PLAN: LazyLock<Plan> = LazyLock::new(|| select_all_from("PKT"));
+    static PKT_PLAN: LazyLock<Plan> = LazyLock::new(|| compile_text("SELECT *, mss, dont_fragment FROM PKT").unwrap());
     static DNS_PLAN: LazyLock<Plan> = LazyLock::new(|| select_all_from("DNS"));
-    static TLS_PLAN: LazyLock<Plan> = LazyLock::new(|| select_all_from("TLS"));
-    static HTTP_PLAN: LazyLock<Plan> = LazyLock::new(|| select_all_from("HTTP"));
+    static TLS_PLAN: LazyLock<Plan> = LazyLock::new(|| compile_text("SELECT *, ja4 FROM TLS").unwrap());
+    static HTTP_PLAN: LazyLock<Plan> =
+        LazyLock::new(|| compile_text("SELECT * FROM HTTP; SELECT * FROM HTTP_RESPONSE").unwrap());
+    static QUIC_PLAN: LazyLock<Plan> = LazyLock::new(|| select_all_from("QUIC"));
     static FLOW_PLAN: LazyLock<Plan> = LazyLock::new(|| select_all_from("FLOW"));
 
     match target {
@@ -30,6 +34,12 @@ pub fn fuzz(target: &str, input: &[u8]) {
         "dns" => fuzz_payloads(input, 53, &DNS_PLAN),
         "tls" => fuzz_payloads(input, 443, &TLS_PLAN),
         "http" => fuzz_payloads(input, 80, &HTTP_PLAN),
+        "quic" => {
+            fuzz_payloads(input, 443, &QUIC_PLAN);
+            // The fuzzer cannot forge a packet's authentication tag, so the frames are also tested without one.
+            fuzz_quic_frames(input);
+        }
+        "synopses" => fuzz_synopsis(input),
         "flows" => fuzz_payloads(input, 2055, &FLOW_PLAN),
         "gsql" => drop(compile_text(&String::from_utf8_lossy(input)).map(|plan| plan.to_string())),
         "tables" => drop(LookupTable::parse(&String::from_utf8_lossy(input), &Default::default())),
@@ -41,6 +51,16 @@ pub fn fuzz(target: &str, input: &[u8]) {
             crate::cluster::read_arbitrary_frames(input, &PLAN);
         }
         _ => {}
+    }
+}
+
+/// Reads the input as a Bloom filter and as a graph, either of which can come from a stored file.
+fn fuzz_synopsis(input: &[u8]) {
+    BloomFilter::encoded_contains(input, 1);
+    BloomFilter::new(1).merge_encoded(input);
+    if let Some(graph) = GraphSynopsis::parse(input) {
+        let _ =
+            (graph.largest_component_size(), graph.component_size(0), graph.hop_distance(0, 1), graph.eccentricity(0));
     }
 }
 

@@ -1,6 +1,12 @@
 //! wireql is a network monitor that runs standing SQL queries over packets.
 //!
-//! The product is the `wireql` command, and [`main`] is the crate's entire public interface.
+//! A program can use this crate in two ways, which `docs/library.md` describes:
+//!
+//! - [`Compiler`] and [`Engine`] run queries over the program's own frames or rows, on the program's own thread.
+//! - [`main_with`] runs the whole `wireql` command, with the functions, aggregates, streams and sinks that the program has
+//!   registered in [`Extensions`].
+//!
+//! # For contributors
 //!
 //! `sql` compiles all the queries into one plan, which runs in two levels. Each *worker* reads frames from `capture`,
 //! decodes them with `packet`, and filters and partially aggregates them. Each *shard* merges the workers' partial
@@ -16,6 +22,7 @@
 #[doc(hidden)]
 pub mod bench;
 mod cli;
+mod engine;
 #[cfg(any(test, fuzzing))]
 mod fuzzing;
 
@@ -27,6 +34,7 @@ mod doctor;
 mod runtime;
 
 mod metrics;
+mod registry;
 
 mod alert;
 
@@ -47,12 +55,19 @@ mod storage;
 mod packet;
 mod sketch;
 
+mod extension;
 mod log;
 mod tls;
 
 mod threads;
 mod types;
 
-pub use cli::main;
+pub use cli::{main, main_with};
+pub use engine::{CompileError, Compiler, Engine, InputError, Queries, Statistics};
+pub use extension::{
+    Aggregate, Arguments, DataType, DecodeError, FixedAggregate, InvalidState, Packet, Quality, Row, RowWriter,
+    Selection, Signature, Sink, StreamDecoder, StreamSchema, Transport, Value,
+};
 #[cfg(fuzzing)]
 pub use fuzzing::fuzz;
+pub use registry::{Extensions, RegistrationError};

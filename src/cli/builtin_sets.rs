@@ -3,7 +3,7 @@
 use std::fs::DirEntry;
 use std::path::Path;
 
-use crate::sql::parser::{SourceText, did_you_mean};
+use crate::sql::parser::{SourceKind, SourceText, did_you_mean};
 
 /// The group of the sets in release 0.1.0, which are the first in [`SETS`].
 const DETECTORS: &str = "detectors";
@@ -24,7 +24,7 @@ pub const GROUPS: [(&str, &[&str]); 4] = [
             "spoofing",
         ],
     ),
-    ("scans", &["address_scan", "port_scan", "ssh_guessing", "outbound_spam", "blocklist_contact"]),
+    ("scans", &["address_scan", "port_scan", "ssh_guessing", "outbound_spam", "blocklist_contact", "lateral_spread"]),
     ("dns", &["dns_tunnel", "nxdomain_burst", "open_resolver", "random_subdomains"]),
     ("reports", &["top_talkers", "top_destinations", "top_server_names", "sudden_change", "blind_sensor"]),
 ];
@@ -43,9 +43,8 @@ impl BuiltinSet {
 
     fn to_source(&self) -> SourceText {
         SourceText {
-            origin: format!("{}.gsql", self.name),
-            default_query_name: self.name.into(),
-            text: self.text.into(),
+            kind: SourceKind::BuiltinSet,
+            ..SourceText::new(&format!("{}.gsql", self.name), self.name, self.text)
         }
     }
 }
@@ -56,9 +55,10 @@ macro_rules! include_sets {
     };
 }
 
-/// The flood detectors with the windows of 5 seconds that the cluster logs of release 0.1.0 hold.
+/// The sets as the cluster logs of release 0.1.0 hold them: the flood detectors with windows of 5 seconds, and
+/// `top_server_names` without QUIC.
 const CLUSTER_SETS: &[BuiltinSet] = include_sets![
-    "queries/cluster": "host_flood", "carpet_bombing", "syn_flood", "reflection", "icmp_flood", "fragment_flood"
+    "queries/cluster": "host_flood", "carpet_bombing", "syn_flood", "reflection", "icmp_flood", "fragment_flood", "top_server_names"
 ];
 
 pub const SETS: &[BuiltinSet] = include_sets![
@@ -89,8 +89,8 @@ pub const SETS: &[BuiltinSet] = include_sets![
     "archive",
     "billing",
     "host_contacts",
-    "attack_sources",
-    "gauges"
+    "attack_sources", "gauges",
+    "lateral_spread", "tcp_health", "flow_sample"
 ];
 
 /// Returns the source of the named set, or of every set in the named group. The result is empty if the name is unknown.
@@ -103,7 +103,7 @@ pub fn sources(name: &str) -> Vec<SourceText> {
 }
 
 /// Like [`sources`], for a cluster. A log can be read only with the queries that wrote it, so a name of release 0.1.0 keeps the
-/// windows that it had then.
+/// text that it had then.
 pub fn cluster_sources(name: &str) -> Vec<SourceText> {
     let is_kept = |source: &SourceText, set: &BuiltinSet| {
         source.default_query_name == set.name && (name == DETECTORS || name == set.name)
@@ -143,6 +143,6 @@ mod tests {
     fn only_released_names_keep_their_windows_in_a_cluster() {
         let is_kept = |source: &SourceText| CLUSTER_SETS.iter().any(|set| set.text == source.text);
         let count_kept = |name| cluster_sources(name).into_iter().filter(is_kept).count();
-        assert_eq!(["detectors", "syn_flood", "ddos"].map(count_kept), [6, 1, 0]);
+        assert_eq!(["detectors", "syn_flood", "ddos"].map(count_kept), [7, 1, 0]);
     }
 }

@@ -12,11 +12,21 @@ use super::commands::{
 };
 use super::config::{self, Options};
 use super::failure::Failure;
+use crate::registry::Extensions;
 use crate::sql::physical::Role;
 use crate::{log, threads};
 
 /// Runs the `wireql` command with this process's arguments.
 pub fn main() -> ExitCode {
+    main_with(Extensions::new())
+}
+
+/// Runs the `wireql` command with this process's arguments, and with a program's own registrations.
+///
+/// Call this once, from the program's `main`, before any thread is started. The command takes over the process: it handles
+/// signals, logs to standard error, may fork, and aborts on a panic.
+pub fn main_with(extensions: Extensions) -> ExitCode {
+    super::extensions::install(extensions);
     abort_on_panic();
     log::init();
     let exit_code = match execute(Arguments::parse().command) {

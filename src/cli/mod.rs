@@ -15,6 +15,7 @@ mod builtin_sets;
 mod commands;
 mod config;
 mod dispatch;
+mod extensions;
 mod failure;
 mod setup;
 mod stdout;
@@ -22,4 +23,4 @@ mod summary;
 mod text_file;
 mod top;
 
-pub use dispatch::main;
+pub use dispatch::{main, main_with};

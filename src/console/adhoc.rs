@@ -53,7 +53,7 @@ fn compile(text: String, console: &ConsoleState, input: &AdHocInput) -> Result<P
         options.files = datasets.iter().map(|dataset| dataset.schema.clone()).collect();
         (options.is_live, options.is_endless) = (false, false);
     }
-    let sources = [SourceText { origin: "question".into(), default_query_name: "answer".into(), text }];
+    let sources = [SourceText::new("question", "answer", &text)];
     sql::compile(&sources, &options).map_err(|error| ApiError::InvalidQuery(error.to_json(&sources)))
 }
 

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::error::ApiError;
 use super::state::ConsoleState;
 use crate::dataset::Dataset;
+use crate::packet::Stream;
 use crate::packet::schema::field::Field;
-use crate::packet::{STREAMS, Stream};
 use crate::sql;
 use crate::sql::lookup::FileTable;
 use crate::types::time::MILLISECOND;
@@ -34,9 +34,10 @@ pub async fn customers(State(console): State<Arc<ConsoleState>>) -> Result<Json<
 
 fn describe(console: &ConsoleState) -> Value {
     let ad_hoc = &console.ad_hoc;
+    let definitions = &ad_hoc.compile_options.definitions;
     let datasets = ad_hoc.open_datasets();
     let tables = console.run.recent_results.lock().file_tables.clone();
-    let functions = sql::function_docs();
+    let functions = sql::function_docs(definitions);
     let functions = functions.iter().map(|it| json!({"names": it.names, "usage": it.usage, "doc": it.doc}));
     let packets = match ad_hoc.check_packets_are_available() {
         Err(_) => None,
@@ -47,7 +48,7 @@ fn describe(console: &ConsoleState) -> Value {
         "has_history": ad_hoc.history.is_some(),
         "history_error": datasets.as_ref().err(),
         "has_asn_database": ad_hoc.has_asn_database,
-        "streams": Vec::from_iter(STREAMS.iter().map(describe_stream)),
+        "streams": Vec::from_iter(definitions.all_streams().map(describe_stream)),
         "stores": Vec::from_iter(datasets.iter().flatten().map(describe_dataset)),
         "tables": Vec::from_iter(tables.iter().map(describe_table)),
         "functions": Vec::from_iter(functions),

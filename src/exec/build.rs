@@ -5,7 +5,7 @@ use super::aggregate::Aggregates;
 use super::aggregate::HashAggregation;
 use super::context::ExecContext;
 use super::operator::Operator;
-use super::operators::{Connections, Join, Over, TopN};
+use super::operators::{Connections, GroupSampler, Join, Over, RowSampler, TopN};
 use super::window;
 #[cfg(feature = "cluster")]
 use crate::sql::physical::Plan;
@@ -19,6 +19,8 @@ pub fn build_operator(stage: &Stage, shard: usize, context: &ExecContext) -> Box
         Operation::Aggregate(grouping) => window::build(stage, grouping, shard, context),
         Operation::Join(spec) => Box::new(Join::new(stage, spec, context)),
         Operation::Connections(tracking) => Box::new(Connections::new(stage, *tracking, context)),
+        Operation::RowSample(spec) => Box::new(RowSampler::new(stage, *spec, context)),
+        Operation::GroupSample(spec) => Box::new(GroupSampler::new(stage, spec, context)),
         Operation::Over(functions) => Box::new(Over::new(stage, functions, context)),
         Operation::TopN { order, limit, window_column } => {
             Box::new(TopN::new(order.clone(), *limit, *window_column, stage.output_window.clone(), context.batch_rows))
@@ -41,6 +43,7 @@ pub fn build_partial_operator(stage: &Stage, columns: &[Expr], context: &ExecCon
                 TopN::new(order.clone(), *limit, *window_column, stage.output_window.clone(), context.batch_rows);
             Box::new(top_n.with_byte_limit(context.max_partial_bytes / 2))
         }
+        Operation::RowSample(spec) => Box::new(RowSampler::new_partial(stage, *spec, context)),
         _ => build_operator(stage, 0, context),
     }
 }

@@ -64,6 +64,7 @@ mod sort;
 mod tests;
 mod window;
 
+pub use aggregate::AggregateFactory;
 #[cfg(feature = "cluster")]
 pub use build::edge_column_types;
 pub use context::ExecContext;

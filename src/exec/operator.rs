@@ -154,6 +154,12 @@ pub trait Operator: Send {
         Vec::new()
     }
 
+    /// Returns the windows that have become estimates since the last call, because the query itself has asked for a sample or
+    /// for a bounded summary. These are marked like evictions, but are no overload.
+    fn take_summarised_windows(&mut self) -> Vec<Eviction> {
+        Vec::new()
+    }
+
     /// Returns whether the next `row_count` rows should bypass this partial operator, because it has recently failed to
     /// reduce its input. If the result is true, the operator counts those rows as skipped.
     fn skip_partial_aggregation(&mut self, _row_count: usize) -> bool {

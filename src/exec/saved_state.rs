@@ -45,6 +45,9 @@ pub(super) mod side {
     /// `OVER`: the partitions that continue from pane to pane.
     pub const OVER_PARTITIONS: usize = 1;
 
+    /// The sampling operator: the supergroups, with their groups.
+    pub const SUPERGROUPS: usize = 1;
+
     /// Join: the left rows that have been joined and can still match. The right rows have the next number.
     pub const JOINED_ROWS: usize = 2;
 
@@ -62,7 +65,7 @@ const CHECKSUM_BYTES: usize = 4;
 const QUALITIES: [Quality; 3] = [Quality::Exact, Quality::Estimated, Quality::LowerBound];
 
 /// A column's type is stored as its index in this list.
-const TYPES: [Type; 12] = [
+const TYPES: [Type; 13] = [
     Type::Boolean,
     Type::Integer,
     Type::Float,
@@ -75,6 +78,7 @@ const TYPES: [Type; 12] = [
     Type::FrequencySketch,
     Type::DistinctSketch,
     Type::QuantileSketch,
+    Type::Binary,
 ];
 
 /// Identifies a part of an operator's state that makes one saved batch. Only `side` is stored.

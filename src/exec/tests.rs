@@ -20,7 +20,7 @@ const PACKETS_PER_SECOND: i64 = 10;
 
 /// Queries that cover every operator and every kind of large aggregate state. The sessions and the running groups can
 /// be open at any moment at which the state is saved.
-const QUERIES: [&str; 14] = [
+const QUERIES: [&str; 17] = [
     "SELECT tb, srcIP, count(DISTINCT len), stddev(len), arg_max(ttl, len), bit_and(ttl), approx_count_distinct(len), top_k(ttl, 2), frequency(count_min(ttl), 1) FROM PKT GROUP BY time/7 AS tb, srcIP",
     "SELECT t, srcIP, rate(sum(len)), median(len) FROM PKT GROUP BY hop(9s, 3s) AS t, srcIP",
     "SELECT t, srcIP, count(*), window_end() FROM PKT GROUP BY session(1500ms) AS t, srcIP",
@@ -35,10 +35,13 @@ const QUERIES: [&str; 14] = [
     "SELECT a.time, b.len FROM PKT a LEFT JOIN PKT b ON a.len = b.len AND a.time/4 = b.time/4 + 1",
     "SELECT a.time_ms FILTER_JOIN(time, 4) FROM PKT a, PKT b WHERE a.srcIP = b.srcIP AND b.len < 9",
     "SELECT tb, srcIP, sum(len) AS n FROM PKT GROUP BY time/7 AS tb, srcIP ORDER BY n LIMIT 2",
+    "SELECT tb, srcIP, len, count(*), count$(DISTINCT ttl) FROM PKT GROUP BY time/9 AS tb, srcIP, len SUPERGROUP tb, srcIP CLEANING_WHEN count_distinct$(*) > 4 CLEANING_BY len % 2 = 0",
+    "SELECT time_ms, len, sample_weight() FROM PKT SAMPLE 5 BY len PER time/9, srcIP",
+    "SELECT time, first_seen(len, 9s, 2s, 20) OVER (PARTITION BY srcIP ORDER BY timestamp) FROM PKT",
 ];
 
 fn compile(text: &str) -> Plan {
-    let source = SourceText { origin: "test".into(), default_query_name: "test".into(), text: text.into() };
+    let source = SourceText::new("test", "test", text);
     sql::compile(&[source], &Default::default()).ok().unwrap()
 }
 

@@ -45,7 +45,7 @@ pub struct WorkerCounters {
 
     // The remaining fields change only when the counts of a low level are added.
     /// How many of `received` were late.
-    late: u64,
+    pub late: u64,
     /// How many of `decode_errors` were then late or shed, and so were not processed.
     unprocessed_decode_errors: u64,
     /// The late and shed packets of each query. The output thread counts the rows.
@@ -122,7 +122,7 @@ impl WorkerCounters {
             *stats.undecoded_by_reason.entry(error.name()).or_default() += count;
         }
         for (source, counters) in self.anomalies.by_stream() {
-            let stream = stats.streams.entry(source.stream().name).or_default();
+            let stream = stats.streams.entry(source.name()).or_default();
             *stream.entry(STREAM_ROWS_KEY).or_default() += counters.rows;
             for anomaly in Anomaly::ALL {
                 let count = counters.count(anomaly);

@@ -168,41 +168,39 @@ impl StreamCounters {
     }
 }
 
-/// The number of rows and of each kind of anomaly, for each source in [`Source::DERIVED`].
-///
-/// Counts for any other source are ignored.
+/// The number of rows and of each kind of anomaly, for each source that has had any.
 #[derive(Clone, Default)]
 pub struct AnomalyCounters {
-    streams: [StreamCounters; Source::DERIVED.len()],
+    streams: Vec<(Source, StreamCounters)>,
 }
 
 impl AnomalyCounters {
     pub fn add(&mut self, source: Source, anomaly: Anomaly, count: u64) {
-        if let Some(counters) = self.stream_mut(source) {
-            counters.add(anomaly, count);
-        }
+        self.stream_mut(source).add(anomaly, count);
     }
 
     pub fn add_rows(&mut self, source: Source, count: usize) {
-        if let Some(counters) = self.stream_mut(source) {
-            counters.rows += count as u64;
-        }
+        self.stream_mut(source).rows += count as u64;
     }
 
     /// Iterates over the sources and their counters, omitting each source whose counters are all zero.
     pub fn by_stream(&self) -> impl Iterator<Item = (Source, &StreamCounters)> {
-        Source::DERIVED.into_iter().zip(&self.streams).filter(|(_, counters)| !counters.is_zero())
+        self.streams.iter().map(|(source, counters)| (*source, counters)).filter(|(_, counters)| !counters.is_zero())
     }
 
-    fn stream_mut(&mut self, source: Source) -> Option<&mut StreamCounters> {
-        let index = Source::DERIVED.iter().position(|&derived| derived == source)?;
-        Some(&mut self.streams[index])
+    fn stream_mut(&mut self, source: Source) -> &mut StreamCounters {
+        let index = self.streams.iter().position(|(known, _)| *known == source).unwrap_or_else(|| {
+            self.streams.push((source, StreamCounters::default()));
+            self.streams.len() - 1
+        });
+        &mut self.streams[index].1
     }
 }
 
 impl AddAssign<&AnomalyCounters> for AnomalyCounters {
     fn add_assign(&mut self, other: &AnomalyCounters) {
-        for (totals, counters) in self.streams.iter_mut().zip(&other.streams) {
+        for (source, counters) in &other.streams {
+            let totals = self.stream_mut(*source);
             totals.rows += counters.rows;
             for (total, count) in totals.anomalies.iter_mut().zip(counters.anomalies) {
                 *total += count;

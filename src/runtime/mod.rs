@@ -33,6 +33,7 @@ mod adhoc_query;
 mod checkpoints;
 pub mod cores;
 mod ingest;
+mod inline_run;
 mod input_clock;
 mod live;
 mod offline;
@@ -50,6 +51,7 @@ mod template_file;
 
 pub use adhoc_query::{AdHocInput, AdHocQuery};
 pub use checkpoints::CheckpointStore;
+pub use inline_run::InlineRun;
 pub use input_clock::{InputClock, TimeExtent};
 pub use live::{Interfaces, LiveInputs, run_live};
 pub use offline::{InputLimits, run_file};

@@ -9,6 +9,7 @@ use crate::packet::netflow;
 use crate::packet::schema::field;
 use crate::sql::optimizer::pushdown::pushdown_predicate;
 use crate::sql::physical::{ExprNode, Plan, Role, Stage};
+use crate::types::time::SECOND;
 
 /// The value of `--budget`: the traffic rate above which the run sheds load.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,6 +97,34 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Returns settings that do not depend on the machine, with every optional feature off.
+    pub fn fixed(workers: usize, memory_bytes: usize, lateness_ns: i64, seed: u64) -> Settings {
+        Settings {
+            cores: vec![0; workers],
+            preprocessor: Default::default(),
+            uses_prefilter: false,
+            dedup_window_ns: None,
+            mirror_weight: 1,
+            lateness_ns,
+            flow_settings: netflow::FlowSettings { timeout_ns: 60 * SECOND, lateness_ns, ..Default::default() },
+            receives_flows: false,
+            budget: None,
+            sheds_on_overload: false,
+            may_evict: true,
+            max_packets: None,
+            duration_ns: None,
+            seed,
+            partitioning: Partitioning::Key,
+            batch_rows: 4096,
+            table_groups: 1 << 18,
+            chunk_bytes: 4096,
+            memory_pool: MemoryPool::new(memory_bytes),
+            is_profiled: false,
+            keeps_traffic_stats: false,
+            sensor: None,
+        }
+    }
+
     /// Returns the number of workers, which is also the number of shards.
     pub fn workers(&self) -> usize {
         self.cores.len()

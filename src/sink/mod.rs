@@ -16,6 +16,7 @@ mod packet_writer;
 mod parquet;
 mod printer;
 mod queue;
+mod registered;
 mod row;
 mod table;
 
@@ -26,4 +27,5 @@ pub(crate) use macros::append;
 pub use packet_writer::PacketWriter;
 pub use printer::Printer;
 pub use queue::{QueuedItems, SinkQueue, WhenFull};
+pub use registered::RegisteredSinks;
 pub use row::{OutputRow, RowProvenance};

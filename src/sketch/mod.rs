@@ -6,10 +6,12 @@
 //! | [`Kmv`] | The size of a set, and its overlap with another set | For small sets |
 //! | [`CountMin`] | How often a given value occurred | For few distinct values |
 //! | [`ValueCounts`] | Distinct values, percentiles, the most frequent values, entropy | Unless it is reduced |
+//! | [`BloomFilter`] | Whether a value has occurred | For small sets |
+//! | [`Components`], [`spanner_synopsis`] | The components of a graph, and its distances | The components are |
 //! | [`ExactSum`] | The sum of floats | Yes |
 //! | [`Moments`] | Variance, skewness and kurtosis | Yes |
 //!
-//! All the types have the same four operations:
+//! Apart from the graphs, the types have the same four operations:
 //!
 //! - `add` counts a value. [`Moments`] has `add_integer` and `add_float` in its place.
 //! - `encode` writes the state as bytes. Partial aggregates travel between threads and hosts in this form, and
@@ -23,9 +25,11 @@
 //!
 //! `docs/sketches.md` states the error bounds for users, and `tests.rs` measures them.
 
+mod bloom;
 mod count_min;
 mod encoding;
 mod exact_sum;
+mod graph;
 mod hyperloglog;
 mod kmv;
 mod moments;
@@ -34,8 +38,10 @@ mod quantiles;
 mod tests;
 mod value_counts;
 
+pub use bloom::BloomFilter;
 pub use count_min::CountMin;
 pub use exact_sum::ExactSum;
+pub use graph::{Components, GraphSynopsis, spanner_synopsis};
 pub use hyperloglog::HyperLogLog;
 pub use kmv::{Kmv, SetOverlap};
 pub use moments::{Moments, PopulationStatistics};

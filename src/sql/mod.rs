@@ -26,6 +26,7 @@ pub mod scalar;
 #[cfg(test)]
 mod tests;
 
+pub use binder::Definitions;
 pub use binder::functions::function_docs;
-pub use compile::{CompileOptions, compile, reads_input};
+pub use compile::{CompileOptions, compile, load_includes, reads_input};
 pub use explain::plan_to_json;

@@ -8,7 +8,7 @@ use super::parser::SourceText;
 
 /// Compiles `text`, and returns the output of `wireql explain` or the rendered error.
 fn explain(text: &str) -> Result<String, String> {
-    let sources = [SourceText { origin: "test".into(), default_query_name: "test".into(), text: text.into() }];
+    let sources = [SourceText::new("test", "test", text)];
     compile(&sources, &CompileOptions::default())
         .map(|plan| plan.to_string())
         .map_err(|error| error.render(&sources, false))

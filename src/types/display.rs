@@ -32,7 +32,10 @@ impl fmt::Display for ScalarDisplay<'_> {
                 Some((address, length)) => write!(f, "{address}/{length}"),
                 None => Ok(()),
             },
-            (Type::SetSketch | Type::FrequencySketch | Type::DistinctSketch | Type::QuantileSketch, _) => {
+            (
+                Type::SetSketch | Type::FrequencySketch | Type::DistinctSketch | Type::QuantileSketch | Type::Binary,
+                _,
+            ) => {
                 write!(f, "<{}>", self.ty)
             }
             (_, ScalarRef::Bytes(bytes)) => write_escaped_text(f, bytes),

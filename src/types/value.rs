@@ -42,6 +42,8 @@ pub enum Type {
     DistinctSketch,
     /// The result of the `quantile_sketch` aggregate.
     QuantileSketch,
+    /// Bytes that only functions read, such as the result of `bloom`.
+    Binary,
 }
 
 impl Type {
@@ -62,7 +64,10 @@ impl Type {
     }
 
     pub fn is_sketch(self) -> bool {
-        matches!(self, Type::SetSketch | Type::FrequencySketch | Type::DistinctSketch | Type::QuantileSketch)
+        matches!(
+            self,
+            Type::SetSketch | Type::FrequencySketch | Type::DistinctSketch | Type::QuantileSketch | Type::Binary
+        )
     }
 
     pub fn is_number(self) -> bool {
@@ -91,6 +96,7 @@ impl fmt::Display for Type {
             Type::FrequencySketch => "count_min sketch",
             Type::DistinctSketch => "hll sketch",
             Type::QuantileSketch => "quantile sketch",
+            Type::Binary => "binary",
         })
     }
 }

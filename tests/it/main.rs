@@ -1,4 +1,4 @@
-//! The tests that drive the `wireql` binary, in one program so that they link once.
+//! The tests that drive the `wireql` binary and library, in one program so that they link once.
 
 mod alerts;
 #[cfg(all(target_os = "linux", feature = "cluster"))]
@@ -12,9 +12,11 @@ mod flows;
 mod history;
 mod incidents;
 mod input;
+mod library;
 mod live;
 mod oracle;
 mod output;
 mod project;
 mod streams;
 mod support;
+mod synopses;

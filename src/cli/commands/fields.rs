@@ -1,13 +1,15 @@
 //! `wireql fields`: lists the streams, fields and functions, from the definitions that the compiler uses.
 
+use crate::cli::extensions;
 use crate::cli::failure::Failure;
 use crate::cli::stdout::print;
+use crate::packet::FIELDS;
 use crate::packet::schema::field::{self, Field};
-use crate::packet::{FIELDS, STREAMS};
 use crate::sink::append;
 use crate::sql;
 
 const FIELD_NAMES_PER_LINE: usize = 10;
+const NAMED_ONLY_HEADING: &str = "  SELECT * leaves out the fields below:\n";
 
 pub fn fields() -> Result<(), Failure> {
     let mut text = String::new();
@@ -20,21 +22,23 @@ pub fn fields() -> Result<(), Failure> {
 
 fn append_streams(text: &mut String) {
     text.push_str("Streams\n");
-    for stream in &STREAMS {
-        append!(text, "  {:<9}{}\n", stream.name, stream.doc);
+    for stream in extensions::installed().definitions.all_streams() {
+        append!(text, "  {:<14} {}\n", stream.name, stream.doc);
     }
 }
 
 fn append_packet_fields(text: &mut String) {
     text.push_str("\nPacket fields (NULL if the packet does not have the field)\n");
-    for field in FIELDS.iter() {
-        append_field(text, field);
-    }
+    let (named_only, others): (Vec<usize>, Vec<usize>) =
+        (0..FIELDS.len()).partition(|column| field::NAMED_ONLY.contains(column));
+    others.into_iter().for_each(|column| append_field(text, &FIELDS[column]));
+    text.push_str(NAMED_ONLY_HEADING);
+    named_only.into_iter().for_each(|column| append_field(text, &FIELDS[column]));
 }
 
 /// Appends a section for each stream whose fields differ from a packet's.
 fn append_stream_fields(text: &mut String) {
-    for stream in &STREAMS {
+    for stream in extensions::installed().definitions.all_streams() {
         if stream.extra_columns().next().is_none() {
             continue;
         }
@@ -50,9 +54,9 @@ fn append_stream_fields(text: &mut String) {
         }
         for columns in record_columns.chunk_by(|&a, &b| stream.is_named_only(a) == stream.is_named_only(b)) {
             if stream.is_named_only(columns[0]) {
-                text.push_str("  SELECT * leaves out the fields below:\n");
+                text.push_str(NAMED_ONLY_HEADING);
             }
-            for field in columns.iter().copied().filter_map(field::get) {
+            for field in columns.iter().filter_map(|&column| stream.field(column)) {
                 append_field(text, field);
             }
         }
@@ -60,7 +64,7 @@ fn append_stream_fields(text: &mut String) {
 }
 
 fn append_functions(text: &mut String) {
-    for section in sql::function_docs().chunk_by(|a, b| a.heading == b.heading) {
+    for section in sql::function_docs(&extensions::installed().definitions).chunk_by(|a, b| a.heading == b.heading) {
         append!(text, "\nFunctions: {}\n", section[0].heading);
         for function in section {
             append!(text, "  {:<46}  {}{}\n", function.usage, function.doc, format_aliases(&function.names[1..]));

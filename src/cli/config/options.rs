@@ -236,6 +236,11 @@ pub struct Options {
     #[arg(short, long, value_name = "FILE", help_heading = OUTPUT)]
     pub output: Option<PathBuf>,
 
+    /// Also pass the rows to a sink that a program built on wireql has registered. May be repeated
+    #[arg(long, value_name = "NAME[:TARGET]", help_heading = OUTPUT)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub sink: Vec<String>,
+
     /// Rotate the --output and --events files when they reach this size
     #[arg(long, value_name = "SIZE", help_heading = OUTPUT)]
     pub rotate_size: Option<ByteSize<1024, UNLIMITED>>,

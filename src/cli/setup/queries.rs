@@ -9,7 +9,7 @@ use tracing::warn;
 use super::{history, routing, settings, sinks};
 use crate::cli::config::{Assignment, Options};
 use crate::cli::failure::Failure;
-use crate::cli::{builtin_sets, text_file};
+use crate::cli::{builtin_sets, extensions, text_file};
 use crate::dataset::Dataset;
 use crate::sink::OutputFormat;
 use crate::sql::parser::SourceText;
@@ -26,10 +26,11 @@ pub fn compile(options: &Options) -> Result<Plan, Failure> {
 
 /// Like [`compile`], with the stores or files that have been opened already.
 pub fn compile_over(options: &Options, datasets: &[Dataset]) -> Result<Plan, Failure> {
-    let sources = read_sources(options)?;
+    let mut sources = read_sources(options)?;
     let files = datasets.iter().map(|dataset| dataset.schema.clone()).collect();
     let compile_options = CompileOptions { files, ..compile_options(options, settings::memory_limit(options)?) };
-    let mut plan = sql::compile(&sources, &compile_options)
+    let mut plan = sql::load_includes(&mut sources)
+        .and_then(|()| sql::compile(&sources, &compile_options))
         .map_err(|diagnostic| Failure::from_diagnostic(&diagnostic, &sources))?;
     if options.role != Role::Sensor {
         routing::check(options, &plan)?;
@@ -77,6 +78,7 @@ fn compile_options(options: &Options, memory_limit: MemoryLimit) -> CompileOptio
         || options.has_incidents()
         || (options.takes_actions() && !action_names.is_empty());
     CompileOptions {
+        definitions: extensions::installed().definitions.clone(),
         params: options.param.iter().map(Assignment::to_pair).collect(),
         tables: options.table.iter().map(Assignment::to_pair).collect(),
         optional_overrides: optional_overrides(options),
@@ -135,11 +137,7 @@ pub fn connection_tracking(options: &Options) -> ConnectionTracking {
 /// This rule lets a user customise one detector and keep the others.
 fn read_sources(options: &Options) -> Result<Vec<SourceText>, Failure> {
     if let Some(text) = &options.query_text {
-        return Ok(vec![SourceText {
-            origin: "<query>".into(),
-            default_query_name: "query".into(),
-            text: text.clone(),
-        }]);
+        return Ok(vec![SourceText::new("<query>", "query", text)]);
     }
     if options.queries.is_empty() {
         // The console is useful even if the user has no query to run.

@@ -143,6 +143,7 @@ fn ad_hoc_settings(options: &Options, settings: &Settings) -> AdHocSettings {
     let memory_bytes = options.ask_memory.map_or(DEFAULT_AD_HOC_MEMORY_BYTES, |size| size.bytes);
     AdHocSettings {
         compile_options: CompileOptions {
+            definitions: crate::cli::extensions::installed().definitions.clone(),
             memory_limit: MemoryLimit { bytes: memory_bytes, workers: 1, flag: "--ask-memory" },
             geoip: options.geoip.clone(),
             is_endless: options.is_live(),

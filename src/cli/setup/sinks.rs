@@ -12,9 +12,11 @@ use super::{actions, mitigation};
 use crate::alert::{AlertStore, AlertTracker, PcapDirectory, RecorderHandle, SyslogClient, SyslogFormatter};
 use crate::capture::file::inputs;
 use crate::cli::config::{FormatName, Options};
+use crate::cli::extensions;
 use crate::cli::failure::Failure;
 use crate::dataset::FileFormat;
 use crate::incident::{AuditLog, IncidentTracker};
+use crate::registry::OpenSink;
 use crate::runtime::{AlertDispatcher, RunContext, Sinks};
 use crate::sink::{LogFile, OutputFormat, ParquetSink, Rotation, WhenFull};
 use crate::sql::physical::Plan;
@@ -50,7 +52,33 @@ pub fn open(options: &Options, plan: &Plan, run: &Arc<RunContext>) -> Result<Sin
     let mut sinks =
         Sinks::new(format, dispatcher, row_file, packet_file, when_full, run.clone()).map_err(Failure::runtime)?;
     sinks.parquet = parquet;
+    for flag in &options.sink {
+        let (name, open, target) = parse_sink_flag(flag)?;
+        let sink =
+            open(target).map_err(|error| Failure::usage(format_args!("cannot open the sink {name}: {error}")))?;
+        sinks.start_registered(name, sink, when_full).map_err(Failure::runtime)?;
+    }
     Ok(sinks)
+}
+
+/// Checks that every `--sink` names a registered sink.
+pub fn check_registered_sinks(options: &Options) -> Result<(), Failure> {
+    options.sink.iter().try_for_each(|flag| parse_sink_flag(flag).map(drop))
+}
+
+/// Returns the name of a `--sink`, the function that opens it, and its target. The target may hold a password, so no message
+/// shows it.
+fn parse_sink_flag(flag: &str) -> Result<(&str, &'static OpenSink, &str), Failure> {
+    let (name, target) = flag.split_once(':').unwrap_or((flag, ""));
+    let extensions = extensions::installed();
+    let open = extensions.find_sink(name).ok_or_else(|| {
+        let hint = match Vec::from_iter(extensions.sink_names()).join(", ") {
+            names if names.is_empty() => "this program has registered none".into(),
+            names => format!("the sinks are {names}"),
+        };
+        Failure::usage(format_args!("--sink {name}: no sink has that name; {hint}"))
+    })?;
+    Ok((name, open, target))
 }
 
 fn start_parquet_sink(options: &Options, plan: &Plan, run: &RunContext) -> Result<Option<ParquetSink>, Failure> {
@@ -223,6 +251,6 @@ fn input_paths(options: &Options, plan: &Plan) -> Vec<PathBuf> {
     paths.extend(options.read.iter().flat_map(|path| FileFormat::files_in(path)));
     paths.extend(options.config.clone());
     paths.extend(options.queries.iter().map(PathBuf::from));
-    paths.extend(plan.lookup_files.clone());
+    paths.extend(plan.input_files.clone());
     paths
 }

@@ -24,6 +24,7 @@ pub struct ValidatedRun {
 pub fn validate(options: &Options) -> Result<ValidatedRun, Failure> {
     source::validate(options)?;
     service::validate(options)?;
+    super::sinks::check_registered_sinks(options)?;
     actions::notifiers(options)?;
     mitigation::policy(options)?;
     let mut datasets = history::open_datasets(options)?;
@@ -47,7 +48,7 @@ pub fn validate(options: &Options) -> Result<ValidatedRun, Failure> {
     warn_about_missing_sources(options, &plan);
     if options.is_live() && plan.needs_reassembly() && settings.partitioning == Partitioning::RoundRobin {
         return Err(Failure::usage(
-            "--partitioning round-robin would send the segments of a DNS, TLS or HTTP message to different workers",
+            "--partitioning round-robin would send the packets of a DNS, TLS, QUIC or HTTP message to different workers",
         ));
     }
     Ok(ValidatedRun { plan, settings, datasets })
@@ -57,7 +58,7 @@ pub fn validate(options: &Options) -> Result<ValidatedRun, Failure> {
 fn warn_about_tunnel_fields(options: &Options, plan: &Plan) {
     let used_columns = PacketNeeds::for_frames(plan).columns;
     // `SELECT *` uses every field, so it does not suggest that the user forgot the flag.
-    let uses_every_field = used_columns.len() >= FIELDS.len();
+    let uses_every_field = used_columns.len() >= FIELDS.len() - field::NAMED_ONLY.len();
     if !options.decap
         && !uses_every_field
         && let Some(&column) = used_columns.range(field::TUNNEL_FIELDS).next()

@@ -13,7 +13,7 @@ use super::state_arena::StateArena;
 use crate::exec::hash_table::ProbedRows;
 use crate::exec::operator::OperatorInput;
 use crate::sql::physical::{Aggregate, AggregateKind, Expr, MarginOf};
-use crate::types::{Batch, Column, Quality, Type, float_to_word, hash};
+use crate::types::{Batch, Column, Quality, ScalarRef, Type, float_to_word, hash};
 
 /// The index of the row count, both in a group's state and among a partial's state columns.
 const ROW_COUNT: usize = 0;
@@ -239,6 +239,7 @@ impl Aggregates {
     pub fn tolerates_missing_rows(&self, is_input_counts: bool) -> bool {
         self.accumulators.iter().all(|accumulator| match accumulator.aggregate.kind {
             AggregateKind::Max => is_input_counts,
+            AggregateKind::Registered(definition) => definition.uses_weights,
             AggregateKind::Min | AggregateKind::Bitwise(_) | AggregateKind::ArgMinMax { .. } => false,
             _ => true,
         })
@@ -330,6 +331,10 @@ impl AggregateState {
         self.arena = StateArena::default();
     }
 
+    pub fn row_count(&self) -> u64 {
+        self.words[ROW_COUNT]
+    }
+
     /// Returns the memory that the state owns on the heap.
     pub fn bytes(&self) -> usize {
         self.arena.bytes()
@@ -348,6 +353,22 @@ impl AggregateState {
     /// Appends this state to the state columns of a batch of partials.
     pub fn write_partial(&self, aggregates: &Aggregates, state_columns: &mut [Column]) {
         aggregates.write_partials(&self.words, &[0], &self.arena, state_columns);
+    }
+
+    /// Appends this state to `out`, as the encoded scalars of a partial.
+    pub fn encode(&self, aggregates: &Aggregates, out: &mut Vec<u8>) {
+        let mut partial = Vec::from_iter(aggregates.partial_types.iter().copied().map(Column::new));
+        self.write_partial(aggregates, &mut partial);
+        partial.iter().for_each(|column| column.scalar(0).encode(out));
+    }
+
+    /// Reads a state that [`Self::encode`] wrote, and consumes only the scalars of that state.
+    pub fn decode<'a>(aggregates: &Aggregates, scalars: &mut impl Iterator<Item = ScalarRef<'a>>) -> AggregateState {
+        let mut partial = Vec::from_iter(aggregates.partial_types.iter().copied().map(Column::new));
+        partial.iter_mut().for_each(|column| column.push(scalars.next().unwrap_or(ScalarRef::Null)));
+        let mut state = AggregateState::new(aggregates);
+        state.merge(aggregates, &Vec::from_iter(&partial), 0);
+        state
     }
 
     /// Appends the result of each aggregate to its column.

@@ -38,6 +38,7 @@ mod pruning;
 mod state_arena;
 
 pub use aggregates::{AggregateState, Aggregates, RowKind};
+pub use functions::AggregateFactory;
 pub use groups::{Grouper, Groups};
 pub use hash_aggregation::HashAggregation;
 pub use pruning::PruningPolicy;

@@ -280,8 +280,11 @@ impl StageState {
         self.record_evictions(stage, evictions);
     }
 
-    /// Records what the operator has left out by itself, in order to stay within its limit.
+    /// Records what the operator has left out by itself.
     pub fn record_operator_evictions(&mut self, stage: &Stage) {
+        for summarised in self.operator.take_summarised_windows() {
+            self.record_loss(stage, self.eviction_loss(stage, &summarised));
+        }
         let evictions = self.operator.take_evictions();
         self.record_evictions(stage, evictions);
     }

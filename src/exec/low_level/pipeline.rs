@@ -17,11 +17,11 @@ use crate::exec::message::{EdgeLoss, MessageBuffer, Watermark};
 use crate::exec::operator::Reduction;
 use crate::exec::profiler::Stopwatch;
 use crate::packet::Source;
-use crate::sql::physical::{Edge, Operation, Plan, Temporal};
+use crate::sql::physical::{Edge, Plan, Temporal};
 use crate::types::time::{END, Interval, SECOND, START};
 use crate::types::{Batch, Loss};
 
-/// Connection tracking gets a new ordinal after this many batches, which limits the packets that wait for their turn.
+/// A stage that orders its packets gets a new ordinal after this many batches, which limits the packets that wait for their turn.
 const BATCHES_PER_ORDINAL: usize = 2;
 
 /// An edge is timed if its string functions read at least this many bytes for each row.
@@ -43,8 +43,8 @@ pub struct LowLevel {
     /// Whether every new watermark is published, and not only a watermark that ends a window. An output of selected
     /// packets needs this, because it waits for the watermark to put the packets in order.
     publishes_every_watermark: bool,
-    /// Whether the shards track connections. They then need a watermark every second, and the ordinal more often.
-    tracks_connections: bool,
+    /// Whether the shards put packets in order, as for `CONN`. They then need a watermark every second, and the ordinal more often.
+    shards_need_order: bool,
     rows_since_publishing: usize,
     /// Whether all edges read frames, so that a batch's source does not have to be compared with each edge's source.
     reads_only_frames: bool,
@@ -79,13 +79,10 @@ impl LowLevel {
             prorates,
             edge_sources: edge_sources.collect(),
             batch_rows: context.batch_rows,
-            publishes_every_watermark: plan.edges_from(None).any(|(_, edge)| match edge.target.stage() {
-                Some(stage) => {
-                    plan.leaves_engine(edge) && matches!(plan.stages[stage].operation, Operation::Connections(_))
-                }
-                None => true,
+            publishes_every_watermark: plan.edges_from(None).any(|(_, edge)| {
+                edge.target.stage().is_none() || (plan.leaves_engine(edge) && plan.needs_packet_order(edge))
             }),
-            tracks_connections: plan.edges.iter().any(|edge| plan.packs_connections(edge)),
+            shards_need_order: plan.edges.iter().any(|edge| plan.needs_packet_order(edge) && !plan.leaves_engine(edge)),
             rows_since_publishing: 0,
             reads_only_frames: plan.edges.iter().filter_map(Edge::source).all(|source| source == Source::Frames),
             watermark: Watermark::FIRST,
@@ -215,11 +212,11 @@ impl LowLevel {
             self.sender.publish(self.watermark, self.closed_at_ns, output);
             self.next_flow_flush = Temporal::event_time(SECOND).window_end_at(self.watermark.time);
             self.next_window_end = self.needs.next_window_end(self.watermark.time);
-            if self.tracks_connections {
+            if self.shards_need_order {
                 self.next_window_end =
                     self.next_window_end.min(Temporal::event_time(SECOND).window_end_at(self.watermark.time));
             }
-        } else if self.tracks_connections
+        } else if self.shards_need_order
             && self.rows_since_publishing >= BATCHES_PER_ORDINAL * self.batch_rows
             && self.watermark.ordinal != published.ordinal
         {

@@ -2,11 +2,13 @@
 
 use super::dns::DnsMessage;
 use super::http::HttpRequest;
+use super::ja4::ja4;
 use super::message::MessageBytes;
+use super::text::push_text;
 use super::tls::ClientHello;
 use crate::packet::anomaly::Anomaly;
-use crate::packet::schema::Source;
-use crate::types::Column;
+use crate::packet::schema::{Source, record_field};
+use crate::types::{Column, ScalarRef};
 
 /// Parses messages and appends their fields to columns.
 #[derive(Default)]
@@ -38,7 +40,18 @@ impl Dissector {
             Source::Tls => {
                 let hello = ClientHello::parse(message, &mut self.scratch).ok_or(anomaly)?;
                 for &field in fields {
-                    hello.push_field(field, &mut columns[field]);
+                    match field {
+                        record_field::JA4 => {
+                            push_text(ja4(&hello, 't').as_ref().map(String::as_bytes), &mut columns[field])
+                        }
+                        _ => hello.push_field(field, &mut columns[field]),
+                    }
+                }
+            }
+            // The decoder has encoded the value of each of `fields`.
+            Source::Decoder(_) => {
+                for (&field, value) in fields.iter().zip(ScalarRef::decode_all(message.bytes)) {
+                    columns[field].push(value);
                 }
             }
             // `Source::Http` is the only other source that has messages.

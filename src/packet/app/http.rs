@@ -43,7 +43,7 @@ pub fn framing(stream: &[u8]) -> Framing {
     let skipped_bytes = stream.len() - bytes.len();
     Framing::Complete {
         length: skipped_bytes + head_bytes,
-        body_length: request.content_length().unwrap_or(0) as usize,
+        body_length: content_length(request.headers).unwrap_or(0) as usize,
     }
 }
 
@@ -80,7 +80,7 @@ impl<'a> HttpRequest<'a> {
             record_field::USER_AGENT => push_text(self.header("user-agent"), column),
             record_field::REFERER => push_text(self.header("referer"), column),
             record_field::CONTENT_LENGTH => {
-                column.push(self.content_length().map_or(ScalarRef::Null, ScalarRef::Inline))
+                column.push(content_length(self.headers).map_or(ScalarRef::Null, ScalarRef::Inline))
             }
             // `HTTP_VERSION` is the only other field of the stream.
             _ => push_text(Some(self.version), column),
@@ -99,20 +99,24 @@ impl<'a> HttpRequest<'a> {
         }
     }
 
-    /// The value of the first header with the given name, ignoring case. Surrounding white space is removed.
     fn header(&self, name: &str) -> Option<&'a [u8]> {
-        complete_lines(self.headers).take_while(|line| !line.is_empty()).find_map(|line| {
-            let (line_name, after_name) = line.split_at_checked(name.len())?;
-            let value = after_name.strip_prefix(b":")?;
-            line_name.eq_ignore_ascii_case(name.as_bytes()).then(|| value.trim_ascii())
-        })
+        find_header(self.headers, name)
     }
+}
 
-    /// The Content-Length header, if it is a non-negative integer.
-    fn content_length(&self) -> Option<i64> {
-        let text = str::from_utf8(self.header("content-length")?).ok()?;
-        text.parse().ok().filter(|&length| length >= 0)
-    }
+/// The value of the first header with the given name, ignoring case. Surrounding white space is removed.
+fn find_header<'a>(headers: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    complete_lines(headers).take_while(|line| !line.is_empty()).find_map(|line| {
+        let (line_name, after_name) = line.split_at_checked(name.len())?;
+        let value = after_name.strip_prefix(b":")?;
+        line_name.eq_ignore_ascii_case(name.as_bytes()).then(|| value.trim_ascii())
+    })
+}
+
+/// The Content-Length header, if it is a non-negative integer.
+pub fn content_length(headers: &[u8]) -> Option<i64> {
+    let text = str::from_utf8(find_header(headers, "content-length")?).ok()?;
+    text.parse().ok().filter(|&length| length >= 0)
 }
 
 fn is_method_byte(byte: u8) -> bool {
@@ -133,8 +137,8 @@ fn complete_lines(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// The offset just after the first empty line, which ends a request's headers.
-fn find_end_of_head(bytes: &[u8]) -> Option<usize> {
+/// The offset just after the first empty line, which ends a message's headers.
+pub fn find_end_of_head(bytes: &[u8]) -> Option<usize> {
     memchr_iter(b'\n', bytes).find_map(|line_feed| {
         let next_line = line_feed + 1;
         match bytes[next_line..] {

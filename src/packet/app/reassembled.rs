@@ -9,11 +9,11 @@ use crate::packet::schema::Source;
 
 /// The messages that are wanted from some TCP segments.
 pub struct MessageSample {
-    /// Each wanted protocol, in the order of [`Source::DERIVED`], and the N of its sample of one message in N.
+    /// Each wanted protocol, in the order of [`Source`], and the N of its sample of one message in N.
     pub weights: Vec<(Source, u64)>,
 }
 
-/// A message that was found in a TCP stream. [`ReassembledMessages::content`] returns its bytes.
+/// A message that was found in a TCP stream, or a row of a registered decoder. [`ReassembledMessages::content`] returns its bytes.
 pub struct ReassembledMessage {
     pub source: Source,
     /// The index of the frame that completed the message.
@@ -33,6 +33,14 @@ pub struct EvictedMessage {
     pub row: u32,
     /// The latest time at which the message could have been completed.
     pub deadline_ns: i64,
+}
+
+impl EvictedMessage {
+    /// Returns the message's source or, if that is unknown, every source that TCP reassembly serves.
+    pub fn possible_sources(&self) -> impl Iterator<Item = Source> {
+        let reassembled = [Source::Dns, Source::Tls, Source::Http].into_iter().filter(|_| self.source.is_none());
+        self.source.into_iter().chain(reassembled)
+    }
 }
 
 /// The messages found in one batch of frames.

@@ -27,9 +27,9 @@ const RANDOM_BYTES: usize = 32;
 const CLIENT_HELLO_PATTERN: [Option<u8>; 5] =
     [Some(HANDSHAKE_TYPE_CLIENT_HELLO), Some(0), None, None, Some(MAJOR_VERSION)];
 
-const EXTENSION_SERVER_NAME: u16 = 0;
-const EXTENSION_ALPN: u16 = 16;
-const EXTENSION_SUPPORTED_VERSIONS: u16 = 43;
+pub const EXTENSION_SERVER_NAME: u16 = 0;
+pub const EXTENSION_ALPN: u16 = 16;
+pub const EXTENSION_SUPPORTED_VERSIONS: u16 = 43;
 const NAME_TYPE_HOST_NAME: u8 = 0;
 
 /// The first byte of every version from SSL 3.0 to TLS 1.3.
@@ -96,9 +96,18 @@ fn handshake_records(bytes: &[u8]) -> impl Iterator<Item = HandshakeRecord<'_>> 
     })
 }
 
-/// The parts of a ClientHello that the stream `TLS` exposes.
+/// Returns the handshake message at the start of `bytes`, if it is complete.
+pub fn complete_handshake_message(bytes: &[u8]) -> Option<&[u8]> {
+    bytes.get(..HANDSHAKE_HEADER_BYTES + to_uint(bytes.get(1..HANDSHAKE_HEADER_BYTES)?) as usize)
+}
+
+/// The parts of a ClientHello that the streams `TLS` and `QUIC` expose.
 pub struct ClientHello<'a> {
-    server_name: Option<&'a [u8]>,
+    pub legacy_version: u16,
+    pub cipher_suites: &'a [u8],
+    /// The list of extensions, or `None` if the message is truncated.
+    pub extensions: Option<&'a [u8]>,
+    pub server_name: Option<&'a [u8]>,
     /// ALPN's list of protocols. Each name is preceded by a one-byte length.
     alpn_protocols: Option<ByteReader<'a>>,
     /// The highest version that the client offers, as an index into [`VERSION_NAMES`].
@@ -107,28 +116,40 @@ pub struct ClientHello<'a> {
 
 impl<'a> ClientHello<'a> {
     /// Parses the records of a ClientHello, using `handshake_buffer` to join their fragments.
-    ///
-    /// A complete message must have valid extensions. A truncated message is accepted if it includes the server name.
     pub fn parse(message: MessageBytes, handshake_buffer: &'a mut Vec<u8>) -> Option<ClientHello<'a>> {
         handshake_buffer.clear();
         for record in handshake_records(message.bytes) {
             handshake_buffer.extend_from_slice(record.fragment);
         }
-        let mut handshake = ByteReader::new(handshake_buffer);
-        let _handshake_type = handshake.read_u8()?;
+        ClientHello::parse_handshake(handshake_buffer, message.is_truncated())
+    }
+
+    /// Parses a handshake message.
+    ///
+    /// A complete message must have valid extensions. A truncated message is accepted if it includes the server name.
+    pub fn parse_handshake(message: &'a [u8], is_truncated: bool) -> Option<ClientHello<'a>> {
+        let mut handshake = ByteReader::new(message);
+        handshake.read_u8().filter(|&handshake_type| handshake_type == HANDSHAKE_TYPE_CLIENT_HELLO)?;
         let body_length = handshake.read_uint(3)? as usize;
         let mut body = ByteReader::new(handshake.read_up_to(body_length));
 
-        let [_, legacy_minor_version] = body.read_u16()?.to_be_bytes();
+        let legacy_version = body.read_u16()?;
         let _random = body.read_bytes(RANDOM_BYTES)?;
         let _session_id = body.read_length_prefixed(1)?;
-        let _cipher_suites = body.read_length_prefixed(2)?;
+        let cipher_suites = body.read_length_prefixed(2)?.remaining();
         let _compression_methods = body.read_length_prefixed(1)?;
 
-        let minor_version = legacy_minor_version.min(TLS_1_3_MINOR_VERSION);
-        let mut hello = ClientHello { server_name: None, alpn_protocols: None, minor_version };
+        let mut hello = ClientHello {
+            legacy_version,
+            cipher_suites,
+            extensions: (!is_truncated)
+                .then(|| { body }.read_length_prefixed(2).map_or(&[][..], |list| list.remaining())),
+            server_name: None,
+            alpn_protocols: None,
+            minor_version: (legacy_version as u8).min(TLS_1_3_MINOR_VERSION),
+        };
         let has_valid_extensions = hello.read_extensions(body).is_some();
-        let is_usable = if message.is_truncated() { hello.server_name.is_some() } else { has_valid_extensions };
+        let is_usable = if is_truncated { hello.server_name.is_some() } else { has_valid_extensions };
         is_usable.then_some(hello)
     }
 
@@ -165,15 +186,19 @@ impl<'a> ClientHello<'a> {
         Some(())
     }
 
-    /// Appends the value of the record field with column index `field`.
+    /// Returns the names of the ALPN protocols, separated by commas.
+    pub fn alpn(&self) -> Option<Vec<u8>> {
+        self.alpn_protocols.map(join_protocol_names)
+    }
+
+    /// Appends the value of `sni`, `alpn` or `version`.
     pub fn push_field(&self, field: usize, column: &mut Column) {
         match field {
             record_field::SNI => match self.server_name {
                 Some(name) => push_host_name(name, &[], column),
                 None => push_text(None, column),
             },
-            record_field::ALPN => push_text(self.alpn_protocols.map(join_protocol_names).as_deref(), column),
-            // `TLS_VERSION` is the only other field of the stream.
+            record_field::ALPN => push_text(self.alpn().as_deref(), column),
             _ => push_text(Some(VERSION_NAMES[usize::from(self.minor_version)].as_bytes()), column),
         }
     }

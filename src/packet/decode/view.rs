@@ -6,7 +6,7 @@ use super::frame::{Frame, Frames};
 use crate::packet::bytes::{to_ip_address, to_word};
 use crate::packet::ip::dual_stack::{self, DSCP_MASK, DSCP_SHIFT, VersionOffsets};
 use crate::packet::ip::transport::{self, TransportInfo, tcp};
-use crate::packet::ip::{Fragment, ipv4, ipv6, protocol};
+use crate::packet::ip::{Fragment, flag, ipv4, ipv6, protocol};
 use crate::packet::layer;
 use crate::packet::link::Encapsulation;
 
@@ -116,6 +116,11 @@ impl<'frame, 'buffer> PacketView<'frame, 'buffer> {
         }
     }
 
+    pub fn dont_fragment(self) -> Option<bool> {
+        let flags = self.ip_bytes::<2>(ipv4::FLAGS_AND_FRAGMENT_OFFSET).filter(|_| self.has(layer::IPV4))?;
+        Some(u16::from_be_bytes(*flags) & ipv4::DONT_FRAGMENT != 0)
+    }
+
     /// The fragmentation fields. A packet that is not a fragment has them too.
     pub fn fragment(self) -> Option<Fragment> {
         match self.frame.layers & layer::IP {
@@ -185,6 +190,23 @@ impl<'frame, 'buffer> PacketView<'frame, 'buffer> {
     #[inline(always)]
     pub fn tcp_flags(self) -> Option<i64> {
         self.transport_field::<1>(layer::TCP, tcp::CONTROL_BITS)
+    }
+
+    /// The value of TCP's Maximum Segment Size option, which only a SYN may have.
+    pub fn maximum_segment_size(self) -> Option<i64> {
+        self.tcp_flags().filter(|flags| flags & i64::from(flag::SYN) != 0)?;
+        let segment = self.ip_payload();
+        let mut options =
+            segment.get(tcp::HEADER_BYTES..segment.len().min(self.transport_header_length()? as usize))?;
+        loop {
+            options = match *options {
+                [tcp::END_OF_OPTIONS, ..] => return None,
+                [tcp::NO_OPERATION, ref rest @ ..] => rest,
+                [tcp::MAXIMUM_SEGMENT_SIZE, 4, high, low, ..] => return Some(to_word(&[high, low])),
+                [_, length @ 2..=u8::MAX, ..] => options.get(length.into()..)?,
+                _ => return None,
+            };
+        }
     }
 
     /// The length of the transport header, including TCP's options. Returns `None` if TCP's Data Offset is too small.

@@ -35,6 +35,7 @@ pub const FIRST_BYTE_WITHOUT_OPTIONS: u8 = 0x45;
 // The parts of the 16 bits that hold the flags and the fragment offset.
 pub const FRAGMENT_OFFSET_MASK: u16 = 0x1fff;
 pub const MORE_FRAGMENTS: u16 = 0x2000;
+pub const DONT_FRAGMENT: u16 = 0x4000;
 
 /// The source and destination addresses, if both were captured.
 #[inline(always)]

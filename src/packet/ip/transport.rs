@@ -24,6 +24,11 @@ pub mod tcp {
 
     /// The length of a header without options.
     pub const HEADER_BYTES: usize = 20;
+
+    /// The kinds of option.
+    pub const END_OF_OPTIONS: u8 = 0;
+    pub const NO_OPERATION: u8 = 1;
+    pub const MAXIMUM_SEGMENT_SIZE: u8 = 2;
 }
 
 /// The bits of TCP's Control Bits field.

@@ -42,6 +42,8 @@ pub(in crate::packet) const URG: usize = index_of("urg");
 pub const SEQUENCE_NUMBER: usize = index_of("sequence_number");
 pub const ICMP_TYPE: usize = index_of("icmp_type");
 pub const ICMP_CODE: usize = index_of("icmp_code");
+const MSS: usize = index_of("mss");
+pub const DATA_LENGTH: usize = index_of("data_length");
 const PAYLOAD: usize = index_of("payload");
 pub const SENSOR: usize = index_of("sensor");
 
@@ -50,7 +52,10 @@ pub const ALWAYS_NON_NEGATIVE: RangeInclusive<usize> = LEN..=PACKETS;
 
 /// The columns whose values change if the kernel truncates frames after their headers. A live capture keeps whole
 /// frames if any query uses one of these columns.
-pub const NEED_WHOLE_FRAME: [usize; 3] = [CAPLEN, PAYLOAD, CAPTURED_BYTES];
+pub const NEED_WHOLE_FRAME: [usize; 4] = [CAPLEN, MSS, PAYLOAD, CAPTURED_BYTES];
+
+/// The packet fields that were added after the first release, and that `SELECT *` therefore leaves out.
+pub const NAMED_ONLY: [usize; 2] = [index_of("dont_fragment"), MSS];
 
 /// The fields that are always NULL without `--decap`.
 pub const TUNNEL_FIELDS: Range<usize> = index_of("tunnel")..index_of("outer_destIP") + 1;

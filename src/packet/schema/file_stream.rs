@@ -35,7 +35,7 @@ impl FileSchema {
         let source = Source::File(index);
         let mut streams = DESCRIBED_STREAMS.lock().unpoisoned();
         let is_same = |stream: &&&Stream| {
-            let columns = stream.file_fields.iter().map(|field| (field.name, field.ty));
+            let columns = stream.own_fields.iter().map(|field| (field.name, field.ty));
             (stream.source, stream.name) == (source, &self.name)
                 && columns.eq(self.columns.iter().map(|(name, ty)| (name.as_str(), *ty)))
         };

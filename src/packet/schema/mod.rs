@@ -30,7 +30,8 @@
 //!    time, so they need no renumbering. Assertions in `field.rs` list the groups of fields that must stay adjacent,
 //!    and stop the build if a group is separated.
 //! 3. If the field reads beyond the fixed part of the transport header, add it to `field::NEED_WHOLE_FRAME`.
-//!    Otherwise, a live capture may truncate the bytes that the field needs.
+//!    Otherwise, a live capture may truncate the bytes that the field needs. Add the field to `field::NAMED_ONLY` in
+//!    any case, so that the columns of `SELECT *` stay as they were released.
 //! 4. Optionally, add the field to [`SimpleFrame::locate`], so that conditions on it can be tested in the kernel.
 //! 5. To offer the field on `DNS`, `TLS` or `HTTP` too, add a constant in `field.rs` and list it in [`STREAMS`]. For
 //!    `FLOW` or `CONN`, also fill the column as for a record field.
@@ -76,4 +77,4 @@ pub use packet_field::FIELDS;
 pub use predicate::PushdownPredicate;
 #[cfg(target_os = "linux")]
 pub use simple_frame::{FieldLocation, SimpleFrame};
-pub use stream::{CONN, EXPORTED_TRAFFIC, STREAMS, Source, Stream, TCP_AND_UDP, TRAFFIC};
+pub use stream::{CONN, EXPORTED_TRAFFIC, STREAMS, Source, Stream, TCP_AND_UDP, TCP_HEALTH, TRAFFIC};

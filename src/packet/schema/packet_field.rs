@@ -40,7 +40,7 @@ macro_rules! tcp_flag_field {
 ///
 /// Add a new field beside the other fields of its header. `sensor` must stay last.
 #[rustfmt::skip]
-pub static FIELDS: [Field; 48] = [
+pub static FIELDS: [Field; 50] = [
     // Time. Every stream has these four fields.
     inline_field!("time", Integer, 32, "Unix time in seconds",
         |packet| Some(packet.frame.time / SECOND))
@@ -110,6 +110,9 @@ pub static FIELDS: [Field; 48] = [
         |packet| Some(packet.fragment()?.offset_bytes.into())),
     inline_field!("is_fragment", Boolean, 1, "True for every fragment of a fragmented packet, including the first",
         |packet| packet.fragment().map(|fragment| fragment.is_fragmented().into())),
+    inline_field!("dont_fragment", Boolean, 1, "The DF (don't fragment) flag of an IPv4 packet",
+        |packet| packet.dont_fragment().map(i64::from))
+    .with_aliases(&["df", "do_not_fragment"]),
     inline_field!("dscp", Integer, 6, "The differentiated services code point (DSCP)",
         |packet| packet.dscp()),
 
@@ -134,6 +137,8 @@ pub static FIELDS: [Field; 48] = [
         |packet| packet.transport_field::<4>(TCP, tcp::ACKNOWLEDGMENT_NUMBER)),
     inline_field!("window", Integer, 16, "The TCP window size, before any window scaling",
         |packet| packet.transport_field::<2>(TCP, tcp::WINDOW)),
+    inline_field!("mss", Integer, 16, "The maximum segment size in the options of a TCP SYN",
+        |packet| packet.maximum_segment_size()),
     inline_field!("icmp_type", Integer, 8, "The ICMP or ICMPv6 type",
         |packet| packet.transport_field::<1>(ICMP, icmp::TYPE)),
     inline_field!("icmp_code", Integer, 8, "The ICMP or ICMPv6 code",

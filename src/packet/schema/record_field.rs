@@ -61,6 +61,8 @@ record_fields! {
         "The application protocols that the client offers, separated by commas, such as 'h2,http/1.1'";
     TLS_VERSION: "version", String, 0, "The highest version that the client offers: '1.0' to '1.3', or 'SSL 3.0'";
 
+    JA4: "ja4", String, 0, "The JA4 fingerprint of the client; NULL if the ClientHello is truncated";
+
     // HTTP.
     METHOD: "method", String, 0, "The request method, such as 'GET'";
     HOST: "host", String, 0, "The Host header, including any port, in lower case and without a final dot";
@@ -86,6 +88,15 @@ record_fields! {
     DEST_BYTES: "dest_bytes", Integer, 32, "The number of IP bytes from the server since the connection's previous row";
     SRC_FLAGS: "src_flags", Integer, 8, "All TCP flags that the client has sent, as a bit mask";
     DEST_FLAGS: "dest_flags", Integer, 8, "All TCP flags that the server has sent, as a bit mask";
+
+    SRC_RETRANSMISSIONS: "src_retransmissions", Integer, 16,
+        "The number of TCP segments that the client has sent again since the connection's previous row";
+    DEST_RETRANSMISSIONS: "dest_retransmissions", Integer, 16,
+        "The number of TCP segments that the server has sent again since the connection's previous row";
+    CLIENT_RTT: "client_rtt", Duration, 64,
+        "The round-trip time between the capture point and the client: from the SYN-ACK to the client's ACK";
+    SERVER_RTT: "server_rtt", Duration, 64,
+        "The round-trip time between the capture point and the server: from the SYN to the SYN-ACK";
 
     // FLOW.
     EXPORTER: "exporter", Address, 32, "The address of the router that sent the record; for sFlow, the agent address";

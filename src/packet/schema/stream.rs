@@ -5,6 +5,7 @@ use std::fmt;
 use super::definition::Field;
 use super::packet_field::FIELDS;
 use super::{field, record_field};
+use crate::extension::{DecoderDefinition, SchemaField, Transport};
 use crate::packet::layer;
 
 /// The producer of a stream's rows. All rows in a batch have the same source.
@@ -23,11 +24,15 @@ pub enum Source {
     Stats,
     /// The history store or the file with this index among the run's [`FileSchema`](super::FileSchema)s.
     File(usize),
+    /// A registered stream decoder.
+    Decoder(&'static DecoderDefinition),
 }
 
 impl Source {
-    /// The sources whose rows are extracted from the payloads of packets.
-    pub const DERIVED: [Source; 5] = [Source::Dns, Source::Tls, Source::Http, Source::Flows, Source::Counters];
+    /// Whether the rows are extracted from the payloads of packets.
+    pub fn is_derived(self) -> bool {
+        self.carrier_layers() != 0 || self.is_exported()
+    }
 
     /// Whether the rows come from the datagrams of flow exporters, and so not from the monitored link.
     pub fn is_exported(self) -> bool {
@@ -39,11 +44,18 @@ impl Source {
         STREAMS.iter().find(|stream| stream.source == self).unwrap_or(&STREAMS[0])
     }
 
-    /// For DNS, TLS and HTTP, the [`layer`] bits of the packets that can carry the messages. Otherwise 0.
+    /// The name under which the source's rows are counted.
+    pub fn name(self) -> &'static str {
+        if let Source::Decoder(definition) = self { definition.schema.name } else { self.stream().name }
+    }
+
+    /// For a stream of messages, such as DNS, the [`layer`] bits of the packets that can carry the messages. Otherwise 0.
     pub fn carrier_layers(self) -> u16 {
         match self {
             Source::Dns => layer::TCP | layer::UDP,
             Source::Tls | Source::Http => layer::TCP,
+            Source::Decoder(definition) if definition.schema.transport == Transport::Tcp => layer::TCP,
+            Source::Decoder(_) => layer::UDP,
             Source::Frames | Source::Flows | Source::Counters | Source::Stats | Source::File(_) => 0,
         }
     }
@@ -65,8 +77,8 @@ pub struct Stream {
     extra_column_groups: ColumnGroups,
     /// The description for operators, in `wireql fields` and `docs/reference.md`.
     pub doc: &'static str,
-    /// For a stream that is read from files, the files' own columns.
-    pub file_fields: &'static [Field],
+    /// The columns that a file or a registered decoder defines. They start at [`field::COLUMNS`].
+    pub own_fields: &'static [Field],
 }
 
 impl PartialEq for Stream {
@@ -84,13 +96,45 @@ impl fmt::Debug for Stream {
 }
 
 impl Stream {
-    pub(super) fn for_file(name: &'static str, source: Source, file_fields: &'static [Field]) -> Stream {
-        Stream { file_fields, ..Stream::for_records(name, source, &[], "") }
+    pub(super) fn for_file(name: &'static str, source: Source, own_fields: &'static [Field]) -> Stream {
+        Stream { own_fields, ..Stream::for_records(name, source, &[], "") }
+    }
+
+    /// Defines the stream of a registered decoder. The descriptions of its fields are never freed.
+    pub fn for_decoder(definition: &'static DecoderDefinition) -> Stream {
+        let schema = &definition.schema;
+        let describe = |&SchemaField { name, ty, description }: &SchemaField| {
+            Field::without_reader(name, ty.to_type(), ty.to_type().typical_bits(), description)
+        };
+        Stream {
+            own_fields: Vec::from_iter(schema.fields.iter().map(describe)).leak(),
+            ..Stream::for_records(
+                schema.name,
+                Source::Decoder(definition),
+                &[CARRIER_PACKET, ENDPOINTS],
+                schema.description,
+            )
+        }
+    }
+
+    /// The names and aliases of the fields that a decoder's stream takes from the packet.
+    pub fn carrier_field_names() -> impl Iterator<Item = &'static str> {
+        let columns = (0..field::LEN).chain(CARRIER_PACKET.iter().chain(ENDPOINTS).copied());
+        columns.flat_map(|column| FIELDS[column].aliases.iter().copied().chain([FIELDS[column].name]))
+    }
+
+    /// The name that identifies the stream in stage fingerprints.
+    pub fn qualified_name(&self) -> String {
+        if let Source::Decoder(definition) = self.source {
+            definition.provider.qualify(self.name)
+        } else {
+            self.name.into()
+        }
     }
 
     /// The field in a column of the stream's batches, or `None` if the column is hidden.
     pub fn field(&self, column: usize) -> Option<&'static Field> {
-        field::get(column).or_else(|| self.file_fields.get(column.checked_sub(field::COLUMNS)?))
+        field::get(column).or_else(|| self.own_fields.get(column.checked_sub(field::COLUMNS)?))
     }
     /// Defines a stream of the frames that have any of the given layers.
     const fn for_frames(name: &'static str, layers: u16, doc: &'static str) -> Stream {
@@ -101,7 +145,7 @@ impl Stream {
             has_all_packet_fields: true,
             extra_column_groups: &[],
             doc,
-            file_fields: &[],
+            own_fields: &[],
         }
     }
 
@@ -114,7 +158,7 @@ impl Stream {
             has_all_packet_fields: false,
             extra_column_groups: columns,
             doc,
-            file_fields: &[],
+            own_fields: &[],
         }
     }
 
@@ -127,18 +171,26 @@ impl Stream {
 
     /// The column indexes of the stream's fields, apart from the leading time fields or the leading packet fields.
     pub fn extra_columns(&self) -> impl Iterator<Item = usize> {
-        self.extra_column_groups.iter().copied().flatten().copied()
+        self.extra_column_groups
+            .iter()
+            .copied()
+            .flatten()
+            .copied()
+            .chain((field::COLUMNS..).take(self.own_fields.len()))
     }
 
     /// Whether a field must be asked for by name. Such a field is not part of `SELECT *`, and any other meaning of its
     /// name takes precedence. A field that is added to a released stream therefore changes no existing query.
     pub fn is_named_only(&self, column: usize) -> bool {
-        FLOW_INTERFACES.contains(&column) || (self.name == TRAFFIC && column == record_field::START_TIME)
+        [FLOW_INTERFACES, TCP_HEALTH, &field::NAMED_ONLY, &[record_field::JA4]]
+            .iter()
+            .any(|group| group.contains(&column))
+            || (self.name == TRAFFIC && column == record_field::START_TIME)
     }
 
     /// Whether a query with the same name hides this stream, so that adding the stream has broken no existing query.
     pub fn yields_to_queries(&self) -> bool {
-        self.source == Source::Counters
+        matches!(self.source, Source::Counters | Source::Decoder(_))
     }
 
     /// Whether the stream has every field in [`FIELDS`].
@@ -151,7 +203,7 @@ impl Stream {
 pub const CONN: &str = "CONN";
 pub const TRAFFIC: &str = "TRAFFIC";
 
-/// Every stream that a query can name.
+/// Every stream that a query can name, apart from those of the registered decoders.
 pub static STREAMS: [Stream; 15] = [
     Stream::for_frames("PKT", layer::FRAME, "Every captured frame"),
     Stream::for_frames("IP", layer::IP, "IPv4 and IPv6 packets"),
@@ -163,7 +215,7 @@ pub static STREAMS: [Stream; 15] = [
     Stream::for_records(
         CONN,
         Source::Frames,
-        &[ENDPOINTS, CONNECTION],
+        &[ENDPOINTS, CONNECTION, TCP_HEALTH],
         "TCP and UDP connections; srcIP is the client, which opened the connection",
     ),
     Stream::for_records(
@@ -252,6 +304,14 @@ const CONNECTION: &[usize] = &[
     record_field::DEST_FLAGS,
 ];
 
+/// The fields of `CONN` that need more state for each connection.
+pub const TCP_HEALTH: &[usize] = &[
+    record_field::SRC_RETRANSMISSIONS,
+    record_field::DEST_RETRANSMISSIONS,
+    record_field::CLIENT_RTT,
+    record_field::SERVER_RTT,
+];
+
 const DNS_MESSAGE: &[usize] = &[
     record_field::QNAME,
     record_field::QTYPE,
@@ -274,7 +334,7 @@ const DNS_MESSAGE: &[usize] = &[
     record_field::MESSAGE_LENGTH,
 ];
 
-const CLIENT_HELLO: &[usize] = &[record_field::SNI, record_field::ALPN, record_field::TLS_VERSION];
+const CLIENT_HELLO: &[usize] = &[record_field::SNI, record_field::ALPN, record_field::TLS_VERSION, record_field::JA4];
 
 const HTTP_REQUEST: &[usize] = &[
     record_field::METHOD,

@@ -4,13 +4,14 @@
 //! carrier, and is kept or shed together with that frame. The exception is a message over TCP, which has a sample hash of
 //! its own, so that reassembly can shed the message before its carrier is known.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::burst::Burst;
 use super::field_reader::{FieldReader, sample_hash};
 use super::worker_batch::{DecodedBatch, WorkerBatch, slice_end};
 use crate::exec::{BatchPool, PacketNeeds};
-use crate::packet::app::{Dissector, dns_datagram};
+use crate::packet::app::{Dissector, EvictedMessage, dns_datagram};
 use crate::packet::netflow::{FlowRecord, InterfaceCounters, RecordRun, UndercountedExport};
 use crate::packet::schema::field;
 use crate::packet::{AnomalyCounters, Source};
@@ -55,6 +56,8 @@ struct SourceFields {
     carrier_fields: Vec<usize>,
     /// The fields that are read from the message or the flow record itself.
     record_fields: Vec<usize>,
+    /// The type of each column of a batch. The columns that are not among `record_fields` are integers.
+    column_types: Vec<Type>,
 }
 
 impl SourceFields {
@@ -68,17 +71,22 @@ impl SourceFields {
             }
             _ => *index < field::PACKET_COLUMNS,
         };
-        let (carrier_fields, record_fields) = fields.into_iter().partition(is_carrier_field);
-        SourceFields { source, carrier_fields, record_fields }
+        let (carrier_fields, record_fields): (_, Vec<usize>) = fields.into_iter().partition(is_carrier_field);
+
+        let mut column_types = vec![Type::Integer; field::COLUMNS];
+        for &index in record_fields.iter().filter(|&&index| index < field::COLUMNS) {
+            column_types[index] = field::type_of(index);
+        }
+        if let Source::Decoder(definition) = source {
+            column_types.extend(definition.schema.fields.iter().map(|field| field.ty.to_type()));
+        }
+        SourceFields { source, carrier_fields, record_fields, column_types }
     }
 
     /// Returns an empty batch in which the columns of `record_fields` have their types.
     fn new_batch(&self, batch_pool: &BatchPool) -> Batch {
-        let mut batch = batch_pool.take(field::COLUMNS);
-        batch.reset([Type::Integer; field::COLUMNS].into_iter());
-        for &field_index in &self.record_fields {
-            batch.columns[field_index].reset(field::type_of(field_index));
-        }
+        let mut batch = batch_pool.take(self.column_types.len());
+        batch.reset(self.column_types.iter().copied());
         batch
     }
 }
@@ -94,7 +102,7 @@ pub struct RecordDecoder {
 
 impl RecordDecoder {
     pub fn new(plan: &Plan, batch_pool: BatchPool, batch_rows: usize) -> RecordDecoder {
-        let sources = Source::DERIVED.into_iter().filter(|&source| plan.reads_source(source));
+        let sources = plan.derived_sources().into_iter();
         let sources = sources.map(|source| SourceFields::new(plan, source)).collect();
         RecordDecoder { sources, dissector: Dissector::default(), batch_pool, batch_rows }
     }
@@ -124,7 +132,7 @@ impl RecordDecoder {
         }
     }
 
-    /// Makes one batch of the DNS, TLS or HTTP messages that `sample` carries, in the order of their carriers.
+    /// Makes one batch of the messages of one source that `sample` carries, in the order of their carriers.
     fn decode_messages(
         &mut self,
         source_index: usize,
@@ -303,10 +311,12 @@ fn widen_to_slices(loss: Loss, open_since: i64) -> Loss {
 /// Returns the losses of the unfinished messages that reassembly has evicted during the burst.
 pub fn message_losses(burst: &Burst, arrival_watermarks: &[i64]) -> Vec<(Source, Loss)> {
     let mut losses = Vec::new();
-    for source in Source::DERIVED.into_iter().filter(|source| source.carrier_layers() != 0) {
+    let evictions = &burst.reassembled.messages.evictions;
+    let sources: BTreeSet<Source> = evictions.iter().flat_map(EvictedMessage::possible_sources).collect();
+    for source in sources {
         let mut source_losses = Losses::default();
-        let evictions = &burst.reassembled.messages.evictions;
-        for eviction in evictions.iter().filter(|eviction| eviction.source.is_none_or(|evicted| evicted == source)) {
+        for eviction in evictions.iter().filter(|eviction| eviction.possible_sources().any(|evicted| evicted == source))
+        {
             let from = burst.frames.list[eviction.row as usize].time.max(arrival_watermarks[eviction.row as usize]);
             source_losses.add(Loss::unrecoverable(Interval { from, to: slice_end(eviction.deadline_ns.max(from)) }));
         }

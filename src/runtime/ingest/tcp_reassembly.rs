@@ -1,8 +1,8 @@
-//! Finds the DNS, TLS and HTTP messages in the TCP streams of one input, on any number of threads.
+//! Finds the messages in the TCP streams of one input and runs the registered decoders, on any number of threads.
 //!
-//! Each partition of the flows has its own [`Reassembler`], which must see the bursts in order. A thread first
-//! classifies its burst alone, and then takes the partitions one after another. The threads therefore form a pipeline:
-//! while one thread is in partition 3 with its burst, the thread with the next burst can be in partition 2.
+//! Each partition of the flows has its own [`Reassembler`] and [`DecoderStates`], which must see the bursts in order.
+//! A thread first classifies its burst alone, and then takes the partitions one after another. The threads therefore form a
+//! pipeline: while one thread is in partition 3 with its burst, the thread with the next burst can be in partition 2.
 
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
@@ -11,22 +11,32 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use crossbeam_utils::{Backoff, CachePadded};
 
 use super::export_reader::Reassembled;
-use crate::exec::MemoryReservation;
-use crate::packet::app::{FLOW_PARTITIONS, MessageSample, PacketClassifier};
+use crate::exec::{MemoryReservation, PacketNeeds};
+use crate::packet::app::{
+    ActiveDecoder, DecoderStates, FLOW_PARTITIONS, MessageSample, PacketClassifier, PacketSelector,
+};
+use crate::packet::schema::field;
 use crate::packet::{AnomalyCounters, Frames, Reassembler, Source};
 use crate::runtime::settings::Settings;
 use crate::runtime::shedding::ShedSpan;
 use crate::sql::physical::{Plan, SheddingPlan};
 use crate::threads::Unpoisoned;
 
-/// The unfinished messages of one input may take this much memory, or less if the memory limit is small.
+/// The unfinished TCP messages of one input may take this much memory, or less if the memory limit is small. The states of
+/// the decoders may take as much again.
 const MAX_BUFFERED_BYTES: usize = 32 << 20;
 const MEMORY_PER_BUFFERED_BYTE: usize = 16;
 
 struct Partition {
     /// The number of the burst whose turn it is.
     next_burst: AtomicU64,
-    reassembler: Mutex<(Reassembler, MemoryReservation)>,
+    state: Mutex<PartitionState>,
+}
+
+struct PartitionState {
+    reassembler: Reassembler,
+    decoders: DecoderStates,
+    reservation: MemoryReservation,
 }
 
 /// The reassembly state of one input. It outlives a reload, and all threads that read the input share it.
@@ -39,9 +49,12 @@ impl TcpStreams {
     pub fn new(settings: &Settings, inputs: usize) -> TcpStreams {
         let max_bytes = MAX_BUFFERED_BYTES.min(settings.memory_pool.limit() / MEMORY_PER_BUFFERED_BYTE / inputs);
         let new_partition = |_| {
-            let reassembler = Reassembler::new(max_bytes / FLOW_PARTITIONS);
-            let reassembler = Mutex::new((reassembler, MemoryReservation::new(&settings.memory_pool)));
-            CachePadded::new(Partition { next_burst: AtomicU64::new(0), reassembler })
+            let state = PartitionState {
+                reassembler: Reassembler::new(max_bytes / FLOW_PARTITIONS),
+                decoders: DecoderStates::new(max_bytes / FLOW_PARTITIONS),
+                reservation: MemoryReservation::new(&settings.memory_pool),
+            };
+            CachePadded::new(Partition { next_burst: AtomicU64::new(0), state: Mutex::new(state) })
         };
         TcpStreams { partitions: (0..FLOW_PARTITIONS).map(new_partition).collect() }
     }
@@ -54,24 +67,34 @@ impl TcpStreams {
     /// Counts the messages that are still incomplete at the end of the input.
     pub fn finish(&self, anomalies: &mut AnomalyCounters) {
         for partition in &self.partitions {
-            partition.reassembler.lock().unpoisoned().0.finish(anomalies);
+            let mut state = partition.state.lock().unpoisoned();
+            state.reassembler.finish(anomalies);
+            state.decoders.finish(anomalies);
         }
     }
 }
 
 /// One thread's means to find the messages that one plan reads.
 pub struct MessageFinder {
-    /// The protocols to look for, in the order of [`Source::DERIVED`].
+    /// The protocols to look for, in the order of [`Source`].
     sources: Vec<Source>,
     classifier: PacketClassifier,
+    selector: PacketSelector,
     shedding: SheddingPlan,
 }
 
 impl MessageFinder {
     pub fn new(plan: &Plan, settings: &Settings) -> MessageFinder {
-        let is_wanted = |source: &Source| source.carrier_layers() != 0 && plan.reads_source(*source);
-        let sources: Vec<Source> = Source::DERIVED.into_iter().filter(is_wanted).collect();
+        let sources = Vec::from_iter(plan.derived_sources().into_iter().filter(|source| source.carrier_layers() != 0));
+        let decoders = sources.iter().filter_map(|&source| {
+            let Source::Decoder(definition) = source else { return None };
+            let columns = PacketNeeds::for_source(plan, source).columns;
+            let fields =
+                columns.range(field::COLUMNS..).map(|column| &definition.schema.fields[column - field::COLUMNS]);
+            Some(ActiveDecoder { definition, fields: fields.collect() })
+        });
         MessageFinder {
+            selector: PacketSelector::new(decoders.collect(), settings.seed),
             classifier: PacketClassifier::new(&sources, settings.seed),
             sources,
             shedding: plan.shedding.clone(),
@@ -94,12 +117,12 @@ impl MessageFinder {
         if self.sources.is_empty() {
             return;
         }
-        reassembled.headers.load(frames, frames.list.iter());
-        self.classifier.classify(
-            frames,
-            reassembled.headers.slice(0, frames.list.len()),
-            &mut reassembled.dns_datagrams,
-        );
+        if self.sources.len() > self.selector.decoders.len() {
+            reassembled.headers.load(frames, frames.list.iter());
+            let headers = reassembled.headers.slice(0, frames.list.len());
+            self.classifier.classify(frames, headers, &mut reassembled.dns_datagrams);
+        }
+        self.selector.select(frames);
         let sample_for = |span: &ShedSpan| {
             let weights =
                 self.sources.iter().map(|&source| (source, self.shedding.source_weight(source, span.shed_factor)));
@@ -107,7 +130,7 @@ impl MessageFinder {
         };
         let samples: Vec<(usize, MessageSample)> = shed_spans.iter().map(sample_for).collect();
 
-        for (partition, segments) in streams.partitions.iter().zip(&self.classifier.partitions) {
+        for (index, partition) in streams.partitions.iter().enumerate() {
             // The earlier thread has its whole burst in hand and never blocks, so the wait is short.
             let backoff = Backoff::new();
             while partition.next_burst.load(Acquire) != burst_number {
@@ -116,15 +139,19 @@ impl MessageFinder {
                 }
                 backoff.snooze();
             }
-            let (reassembler, reservation) = &mut *partition.reassembler.lock().unpoisoned();
-            let mut segments = &segments[..];
+            let PartitionState { reassembler, decoders, reservation } = &mut *partition.state.lock().unpoisoned();
+            let Reassembled { messages, anomalies, .. } = reassembled;
+            let (mut segments, mut packets) =
+                (&self.classifier.partitions[index][..], &self.selector.partitions[index][..]);
             for (span_end, sample) in &samples {
-                let in_span;
-                (in_span, segments) =
-                    segments.split_at(segments.partition_point(|segment| (segment.row as usize) < *span_end));
-                reassembler.process(&frames, in_span, sample, &mut reassembled.messages, &mut reassembled.anomalies);
+                let (span_segments, span_packets);
+                (span_segments, segments) =
+                    segments.split_at(segments.partition_point(|it| (it.row as usize) < *span_end));
+                (span_packets, packets) = packets.split_at(packets.partition_point(|it| (it.row as usize) < *span_end));
+                reassembler.process(&frames, span_segments, sample, messages, anomalies);
+                decoders.process(&frames, &self.selector.decoders, span_packets, sample, messages, anomalies);
             }
-            reservation.resize(reassembler.buffered_bytes());
+            reservation.resize(reassembler.buffered_bytes() + decoders.bytes());
             partition.next_burst.store(burst_number + 1, Release);
         }
         reassembled.messages.list.sort_by_key(|message| message.row);

@@ -25,6 +25,7 @@ mod merger;
 mod packet_queue;
 mod provenance;
 mod provisional_rows;
+mod row_collector;
 mod row_order;
 mod sinks;
 mod uplink;
@@ -34,6 +35,7 @@ pub use alert_dispatch::{ActionMode, AlertDispatcher};
 pub use finish::finish_run;
 pub use history_feed::HistoryFeed;
 pub use merger::{LiveOutput, OutputMerger};
+pub use row_collector::RowCollector;
 pub use sinks::Sinks;
 #[cfg(feature = "cluster")]
 pub use uplink::Uplink;

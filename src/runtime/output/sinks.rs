@@ -16,11 +16,13 @@ use tracing::{info, warn};
 use super::alert_dispatch::{AlertDispatcher, DispatchStats};
 use super::uplink::Uplink;
 use crate::alert::{AlertEvent, FieldValue, RecorderFeed};
+use crate::extension::Sink;
 use crate::metrics::{LatencyHistogram, MetricsRegistry};
 use crate::packet::Source;
 use crate::runtime::state::{OverloadEvents, RunContext, RunHandle};
 use crate::sink::{
-    LogFile, OutputFormat, OutputRow, PacketWriter, ParquetSink, Printer, QueuedItems, SinkQueue, WhenFull,
+    LogFile, OutputFormat, OutputRow, PacketWriter, ParquetSink, Printer, QueuedItems, RegisteredSinks, SinkQueue,
+    WhenFull,
 };
 use crate::sql::physical::{Edge, Output, Plan, SEVERITY_NOTICE, SEVERITY_WARNING, Target};
 use crate::types::time::END;
@@ -52,6 +54,7 @@ pub struct Sinks {
     packet_writer: Option<PacketWriter>,
     /// With `--format parquet`, this sink gets the printed rows instead of `printer`.
     pub parquet: Option<ParquetSink>,
+    registered: RegisteredSinks,
     pub alerts: AlertDispatcher,
     /// On a sensor, the merger passes all rows to this uplink instead of [`Sinks::send`].
     pub uplink: Option<Box<dyn Uplink>>,
@@ -83,7 +86,11 @@ impl Sinks {
         // A `LogFile` writes its own header.
         let needs_header = output_file.is_none();
         let text_queue = start_text_writer(output_file, when_full, progress_bar.clone(), run.handle.clone())?;
+        let registered = RegisteredSinks::default();
+        let counters =
+            OutputCounters { unwritten_rows, lost_sink_rows: registered.lost_rows(), ..OutputCounters::default() };
         Ok(Sinks {
+            registered,
             format,
             printer: format.printer(),
             text_queue,
@@ -96,9 +103,14 @@ impl Sinks {
             alerts,
             uplink: None,
             unpublished_rows: Vec::new(),
-            counters: OutputCounters { unwritten_rows, ..OutputCounters::default() },
+            counters,
             close_latency: LatencyHistogram::default(),
         })
+    }
+
+    /// Starts a sink of `--sink`, which also receives the printed rows.
+    pub fn start_registered(&mut self, name: &str, sink: Box<dyn Sink>, when_full: WhenFull) -> io::Result<()> {
+        self.registered.start(name, sink, when_full)
     }
 
     /// Returns a progress bar that is never drawn in the middle of the rows. It is hidden until it gets a draw target.
@@ -116,6 +128,7 @@ impl Sinks {
         self.alerts.set_plan(plan, now);
         self.unpublished_rows = vec![0; plan.outputs.len()];
         self.printer.reset();
+        self.registered.set_plan(plan);
         if let Some(packet_writer) = &mut self.packet_writer {
             // One frame can carry several messages or flow records, but must be saved only once.
             let is_saved =
@@ -157,6 +170,9 @@ impl Sinks {
             if buffered_bytes >= FLUSH_THRESHOLD_BYTES {
                 packet_writer.flush();
             }
+        }
+        if row.output.is_printed {
+            self.registered.write(output_index, row);
         }
         if let Some(parquet) = self.parquet.as_mut().filter(|_| row.output.is_printed) {
             parquet.write(row);
@@ -204,6 +220,7 @@ impl Sinks {
     /// Queues all buffered rows, packets and alert events for their threads, without waiting for them to be written.
     pub(super) fn flush(&mut self) {
         self.alerts.send_pending_events();
+        self.registered.flush();
         if let Some(packet_writer) = &mut self.packet_writer {
             packet_writer.flush();
         }
@@ -226,6 +243,7 @@ impl Sinks {
         self.flush();
         self.text_queue.wait_until_drained()
             && self.counters.unwritten_rows.load(SeqCst) == 0
+            && self.registered.wait_until_written()
             && self.alerts.wait_until_logged()
     }
 
@@ -251,6 +269,7 @@ impl Sinks {
             .text_queue
             .finish()
             .and(self.parquet.map_or(Ok(()), ParquetSink::finish))
+            .and(self.registered.finish())
             .map_err(|error| write_error("the rows", error));
         self.counters.publish(&self.close_latency, self.packet_writer.as_ref(), dispatch_stats, metrics);
         if let Some(packet_writer) = self.packet_writer {
@@ -271,6 +290,8 @@ struct OutputCounters {
     /// The rows that could not be written to the `--output` file, as when the disk is full. The `rows` thread counts
     /// them.
     unwritten_rows: Arc<AtomicU64>,
+    /// The rows that a sink of `--sink` has not written.
+    lost_sink_rows: Arc<AtomicU64>,
 }
 
 impl OutputCounters {
@@ -286,7 +307,8 @@ impl OutputCounters {
             stats.rows.total = self.rows_by_query.values().sum();
             stats.rows.estimated = self.estimated_rows;
             stats.rows.lower_bound = self.lower_bound_rows;
-            stats.rows.unprinted = self.dropped_rows + self.unwritten_rows.load(SeqCst);
+            stats.rows.unprinted =
+                self.dropped_rows + self.unwritten_rows.load(SeqCst) + self.lost_sink_rows.load(SeqCst);
             stats.rows.saved = packet_writer.map_or(0, |writer| writer.saved_packets);
             stats.rows.unsaved = packet_writer.map_or(0, |writer| writer.dropped_packets);
             for (name, &rows) in &self.rows_by_query {

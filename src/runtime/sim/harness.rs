@@ -1,11 +1,12 @@
 //! Compiles queries and decodes frames without a command line, for the fuzzer and the simulation.
 
-use crate::exec::{BatchPool, MemoryPool};
+use crate::exec::BatchPool;
 use crate::metrics::WorkerCounters;
-use crate::packet::{Frame, Frames, netflow};
+use crate::packet::{Frame, Frames};
+use crate::registry::Extensions;
 use crate::runtime::ingest::{BatchBuilder, Burst, ExportReader, MessageFinder, Reassembled, TcpStreams, WorkerBatch};
 use crate::runtime::input_clock::{InputClock, TimeExtent};
-use crate::runtime::settings::{Partitioning, Settings};
+use crate::runtime::settings::Settings;
 use crate::runtime::shedding::ShedSpan;
 use crate::sql;
 use crate::sql::parser::SourceText;
@@ -18,41 +19,22 @@ use crate::types::time::SECOND;
 /// Fuzzed input must not be able to read this machine's files. Text that loads a table from a file is therefore
 /// compiled as an ad hoc query, for which the compiler refuses such tables.
 pub fn compile_text(text: &str) -> Result<Plan, String> {
-    let sources = [SourceText { origin: "fuzz".into(), default_query_name: "fuzz".into(), text: text.into() }];
+    let sources = [SourceText::new("fuzz", "fuzz", text)];
     let loads_table_file = sql::parser::parse(text, 0).is_ok_and(|statements| {
         statements.iter().any(|statement| matches!(statement, Statement::Table { file: Some(_), .. }))
     });
-    let options = sql::CompileOptions { is_ad_hoc: loads_table_file, sends_alerts: true, ..Default::default() };
+    let options = sql::CompileOptions {
+        definitions: Extensions::new().definitions,
+        is_ad_hoc: loads_table_file,
+        sends_alerts: true,
+        ..Default::default()
+    };
     sql::compile(&sources, &options).map_err(|error| error.render(&sources, false))
 }
 
 /// Returns fixed settings that do not depend on the machine, with every optional feature off.
 pub fn test_settings(workers: usize) -> Settings {
-    let lateness_ns = SECOND / 2;
-    Settings {
-        cores: vec![0; workers],
-        preprocessor: Default::default(),
-        uses_prefilter: false,
-        dedup_window_ns: None,
-        mirror_weight: 1,
-        lateness_ns,
-        flow_settings: netflow::FlowSettings { timeout_ns: 60 * SECOND, lateness_ns, ..Default::default() },
-        receives_flows: false,
-        budget: None,
-        sheds_on_overload: false,
-        may_evict: true,
-        max_packets: None,
-        duration_ns: None,
-        seed: 0,
-        partitioning: Partitioning::Key,
-        batch_rows: 4096,
-        table_groups: 4096,
-        chunk_bytes: 4096,
-        memory_pool: MemoryPool::new(1 << 30),
-        is_profiled: false,
-        keeps_traffic_stats: false,
-        sensor: None,
-    }
+    Settings { table_groups: 4096, ..Settings::fixed(workers, 1 << 30, SECOND / 2, 0) }
 }
 
 /// Decodes every column that `plan` reads from the frames, and formats every value. A bug shows up as a panic.

@@ -6,6 +6,7 @@
 
 use super::expression::{Binder, CollectedCalls};
 use super::functions::bind_call;
+use super::sampling::{BoundSample, BoundSupergroups, bind_sample, bind_supergroups, check_sample_weight};
 use super::scope::{Clause, ColumnScope, FromInput, NamedExpr};
 use super::typing;
 use super::unique_names::make_names_unique;
@@ -32,6 +33,8 @@ pub struct BoundSelect {
     pub having: Vec<Expr>,
     pub closing_when: Option<Expr>,
     pub qualify: Option<Expr>,
+    pub supergroups: Option<BoundSupergroups>,
+    pub sample: Option<BoundSample>,
     /// The expressions of SELECT, followed by the expressions that appear only in ORDER BY.
     pub results: Vec<Expr>,
     /// The column name for each expression of SELECT.
@@ -59,6 +62,9 @@ pub fn bind_select<'a>(
         binder.scope.inputs = &inputs[..count];
         join_conditions.push(bind_join_conditions(&mut binder)?);
     }
+    if let Some(span) = binder.collected.superaggregate_span {
+        return Err(Diagnostic::new(span, "a superaggregate cannot be used in the condition of a join"));
+    }
     // A FILTER_JOIN returns only the rows of its first input, so the other clauses cannot use the second input.
     let has_filter_join = inputs.iter().any(|input| input.syntax.join_kind == JoinKind::Filter);
     binder.scope.inputs = if has_filter_join { &inputs[..1] } else { inputs };
@@ -72,6 +78,7 @@ pub fn bind_select<'a>(
     let where_clause = bind_optional_condition(&mut binder, &select.where_clause, Clause::Where)?;
     let (mut having, where_conditions): (Vec<Expr>, Vec<Expr>) =
         where_clause.iter().flat_map(Expr::conjuncts).partition(placeholder::uses_window_key);
+    let (admission, where_conditions) = where_conditions.into_iter().partition(placeholder::uses_superaggregate);
 
     for item in &select.projection {
         bind_select_item(&mut binder, item, sources)?;
@@ -90,6 +97,13 @@ pub fn bind_select<'a>(
     }
     let qualify = bind_optional_condition(&mut binder, &select.qualify, Clause::AfterSelect)?;
     let order_by = bind_order_by(&mut binder, select, &mut results)?;
+    let sample = bind_sample(&mut binder, select)?;
+    let supergroups = bind_supergroups(&mut binder, select, admission)?;
+    let before_sample = (having.iter().chain(&closing_when).chain(&qualify))
+        .chain(binder.collected.over_calls.iter().flat_map(|call| call.exprs()))
+        .chain(sample.iter().flat_map(BoundSample::exprs))
+        .chain(supergroups.iter().flat_map(|supergroups| &supergroups.cleaning_by));
+    check_sample_weight(&binder, sample.is_some(), before_sample)?;
     let limit = match &select.limit {
         Some(limit) => evaluate_count(&binder, limit, "LIMIT takes a whole number of rows")?,
         None => NO_LIMIT,
@@ -102,6 +116,8 @@ pub fn bind_select<'a>(
         having,
         closing_when,
         qualify,
+        supergroups,
+        sample,
         results,
         result_names: make_names_unique(result_names),
         order_by,

@@ -31,6 +31,8 @@ pub struct Binder<'a> {
     pub is_in_running: bool,
     /// Whether the current expression is part of a call with OVER.
     pub is_in_over: bool,
+    /// Whether the current expression is part of a call such as `sum$(len)`.
+    pub is_in_superaggregate: bool,
     pub collected: CollectedCalls,
 }
 
@@ -42,7 +44,11 @@ pub struct CollectedCalls {
     pub group_keys: Vec<GroupKey>,
     pub window: Option<WindowCall>,
     pub aggregates: Vec<AggregateCall>,
+    pub superaggregates: Vec<AggregateCall>,
     pub over_calls: Vec<OverCall>,
+    /// The last call of a superaggregate, and of `sample_weight()`.
+    pub superaggregate_span: Option<Span>,
+    pub sample_weight_span: Option<Span>,
     /// Each use of a column outside WHERE, GROUP BY and aggregates.
     pub column_uses: Vec<ColumnUse>,
     /// The last call that is valid only in a query with groups, such as `window_start()`.
@@ -73,6 +79,7 @@ impl<'a> Binder<'a> {
             named_windows: &[],
             is_in_running: false,
             is_in_over: false,
+            is_in_superaggregate: false,
             collected: CollectedCalls::default(),
         }
     }

@@ -17,13 +17,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::compile_memory::CompileMemory;
+use super::definitions::Definitions;
 use super::params::Params;
 use super::tables::{LoadedTable, TableCatalog};
 use super::user_functions::UserFunctions;
 use crate::sql::logical::{GroupKey, LEFT, PlanGraph, RIGHT, Relation, SchemaColumn, placeholder};
 use crate::sql::lookup::GeoIp;
-use crate::sql::parser::Diagnostic;
 use crate::sql::parser::ast::{self, Ident};
+use crate::sql::parser::{Diagnostic, SourceKind};
 use crate::sql::physical::{Expr, ExprNode, Temporal};
 use crate::types::Type;
 
@@ -36,6 +37,9 @@ pub struct Globals {
     pub params: Params,
     pub tables: TableCatalog,
     pub functions: UserFunctions,
+    pub definitions: Definitions,
+    /// The kind of each source text.
+    pub source_kinds: Vec<SourceKind>,
     pub geoip: Arc<GeoIp>,
     pub memory: CompileMemory,
     /// The value of `receives_flows()`.
@@ -78,8 +82,10 @@ pub enum Clause {
     /// WHERE, ON and USING. Constants are also bound as if they were in this clause.
     Where,
     GroupBy,
+    /// CLEANING_WHEN, which is evaluated for each row like WHERE.
+    CleaningWhen,
     Select,
-    /// HAVING, CLOSING_WHEN, QUALIFY and ORDER BY.
+    /// HAVING, CLOSING_WHEN, CLEANING_BY, QUALIFY, SAMPLE and ORDER BY.
     AfterSelect,
     /// The arguments of an aggregate without OVER.
     AggregateArgument,
@@ -169,7 +175,7 @@ impl<'a> ColumnScope<'a> {
         let preferred_alias = match clause {
             Clause::AfterSelect => select_alias.or(group_alias),
             Clause::GroupBy => None,
-            Clause::Where | Clause::Select | Clause::AggregateArgument => group_alias,
+            Clause::Where | Clause::CleaningWhen | Clause::Select | Clause::AggregateArgument => group_alias,
         };
         if let Some(expr) = preferred_alias {
             return Ok(Resolution::Alias(expr.clone()));

@@ -4,6 +4,7 @@
 //! table, so it runs in the low level and needs no stage. A search has two steps: one call finds the row number, and
 //! further calls read the columns of that row.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -11,7 +12,9 @@ use std::sync::{Arc, Mutex};
 use super::typing::{self, BindResult};
 use super::unique_names::make_names_unique;
 use crate::sql::logical::{Relation, SchemaColumn};
-use crate::sql::lookup::{FileTable, LookupIndex, LookupTable, PrefixTable, TableColumn, TableFormat, TableSchema};
+use crate::sql::lookup::{
+    DomainIndex, FileTable, LookupIndex, LookupTable, PrefixTable, TableColumn, TableFormat, TableSchema,
+};
 use crate::sql::parser::ast::Ident;
 use crate::sql::parser::{Diagnostic, SourceText, Span};
 use crate::sql::physical::Expr;
@@ -49,6 +52,8 @@ pub struct LoadedTable {
     contents: Arc<LookupTable>,
     /// The indexes built so far. All searches of the same kind in the same column share an index.
     indexes: Mutex<HashMap<IndexKey, Arc<LookupIndex>>>,
+    /// The indexes for `domain_suffix`, by column.
+    domain_indexes: Mutex<HashMap<usize, Arc<DomainIndex>>>,
 }
 
 /// Identifies an index of a table.
@@ -125,7 +130,13 @@ impl TableCatalog {
     }
 
     pub fn add(&mut self, FileTable { name, path, contents }: FileTable) {
-        self.tables.push(Arc::new(LoadedTable { name, path, contents, indexes: Mutex::default() }));
+        self.tables.push(Arc::new(LoadedTable {
+            name,
+            path,
+            contents,
+            indexes: Mutex::default(),
+            domain_indexes: Mutex::default(),
+        }));
     }
 
     /// Returns the tables whose rows are not those of a DEFAULT clause.
@@ -183,7 +194,9 @@ impl TableCatalog {
     pub fn memory_bytes(&self) -> BTreeMap<String, usize> {
         let table_bytes = |table: &LoadedTable| {
             let index_bytes: usize = table.indexes.lock().unpoisoned().values().map(|index| index.bytes()).sum();
-            table.contents.bytes() + index_bytes
+            let domain_bytes: usize =
+                table.domain_indexes.lock().unpoisoned().values().map(|index| index.bytes()).sum();
+            table.contents.bytes() + index_bytes + domain_bytes
         };
         self.tables.iter().map(|table| (table.name.clone(), table_bytes(table))).collect()
     }
@@ -279,17 +292,57 @@ impl LoadedTable {
         Expr::call(fetch.with_error(error), vec![row_number], self.contents.columns[column].values.ty)
     }
 
-    /// Binds `value IN table.column`. For `value IN table`, `column_name` is `None`, and the first column of a suitable
-    /// type is searched. The result is NULL if `value` is NULL.
+    /// Binds `domain_suffix(name, table.column)`. The result is the table's entry as it is written, so that it can be the key
+    /// of a join with the table.
+    pub fn bind_domain_suffix(&self, name: Expr, column_name: Option<&Ident>, span: Span) -> BindResult {
+        let column = self.column_to_search(Type::String, column_name, span)?;
+        self.check_readable(column).map_err(Diagnostic::without_span)?;
+        let domains = self.contents.columns[column].values.clone();
+
+        let index = match self.domain_indexes.lock().unpoisoned().entry(column) {
+            Entry::Occupied(entry) => entry.get().clone(),
+            Entry::Vacant(entry) => {
+                let index = DomainIndex::new(&domains).map_err(|row| {
+                    let text: String = domains.scalar(row).display(Type::String).to_string().chars().take(60).collect();
+                    let (noun, line) = (self.contents.position_noun, self.contents.line_numbers[row]);
+                    Diagnostic::without_span(read_error(
+                        &self.path,
+                        &format!("{noun} {line}: `{text}` is not a domain name"),
+                    ))
+                    .with_help("write one domain in each row, such as example.com, with xn-- for letters beyond ASCII")
+                })?;
+                entry.insert(Arc::new(index)).clone()
+            }
+        };
+
+        let call_name = format!("domain in {}.{}", self.name, self.contents.columns[column].name);
+        let search = ScalarCall::new(&call_name, move |arguments, out| {
+            let mut buffer = Vec::new();
+            for row in 0..arguments[0].len() {
+                let found = index.find(arguments[0].scalar(row).as_bytes(), &mut buffer);
+                out.push(found.map_or(ScalarRef::Null, |found| domains.scalar(found as usize)));
+            }
+        });
+        Ok(Expr::call(search, vec![name], Type::String))
+    }
+
+    /// Binds `value IN table.column`, or `value IN table` if `column_name` is `None`. The result is NULL if `value` is NULL.
     pub fn bind_in(&self, value: Expr, column_name: Option<&Ident>, span: Span) -> BindResult {
         if value.ty() == Type::Prefix {
             return Err(Diagnostic::new(span, "cannot search a table for a prefix")
                 .with_help("search for an address instead; `network(...)` returns the first address of a prefix"));
         }
+        let column = self.column_to_search(value.ty(), column_name, span)?;
+        let is_found = typing::is_not_null(self.find_row(column, value.clone())?);
+        Ok(typing::null_unless(typing::is_not_null(value), is_found))
+    }
+
+    /// Returns the named column or, without a name, the first column that can be searched for a value of `key_type`.
+    fn column_to_search(&self, key_type: Type, column_name: Option<&Ident>, span: Span) -> Result<usize, Diagnostic> {
         let columns = &self.contents.columns;
         let searched = (0..columns.len())
             .filter(|&column| column_name.is_none_or(|name| name.matches(&columns[column].name)))
-            .find(|&column| columns[column].values.ty == value.ty() || self.is_prefix_search(column, value.ty()));
+            .find(|&column| columns[column].values.ty == key_type || self.is_prefix_search(column, key_type));
         let Some(column) = searched else {
             let available: Vec<String> =
                 columns.iter().map(|TableColumn { name, values, .. }| format!("{name} ({})", values.ty)).collect();
@@ -297,7 +350,7 @@ impl LoadedTable {
             let message = format!(
                 "the table `{}` has no column{quoted_name} that can be searched for {}",
                 self.name,
-                value.ty().with_article(),
+                key_type.with_article(),
             );
             let first = &columns[0].values;
             let example = (first.len() > 0 && self.path.is_file()).then(|| {
@@ -307,7 +360,6 @@ impl LoadedTable {
             let help = format!("its columns are {}{}", available.join(", "), example.unwrap_or_default());
             return Err(Diagnostic::new(span, message).with_help(help));
         };
-        let is_found = typing::is_not_null(self.find_row(column, value.clone())?);
-        Ok(typing::null_unless(typing::is_not_null(value), is_found))
+        Ok(column)
     }
 }

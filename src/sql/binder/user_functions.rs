@@ -1,9 +1,10 @@
 //! Holds the CREATE FUNCTION definitions, and inlines the calls of them.
 //!
-//! A definition applies only to the calls that follow it in its own file. A function therefore cannot be recursive, and it can
-//! take the name of a built-in function without changing the meaning of any other file.
+//! A definition applies only to the calls that follow it in its own file, or that follow an INCLUDE of that file. A function
+//! therefore cannot be recursive, and it can take the name of a built-in function without changing the meaning of other files.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::sql::parser::ast::{Expr, ExprKind, FunctionCall, FunctionDefinition, Ident, WindowFrameBound};
@@ -14,33 +15,57 @@ const MAX_INLINED_TERMS: usize = 250_000;
 /// Each operator and each call counts as one level. Inlining and binding are recursive, so this prevents a stack overflow.
 const MAX_INLINED_DEPTH: usize = 100;
 
+/// A definition that the rest of one file can use.
+struct Binding {
+    definition: Arc<FunctionDefinition>,
+    /// The statement that has defined or included the function.
+    statement: Span,
+}
+
 #[derive(Default)]
 pub struct UserFunctions {
-    /// The key is the name in lower case. Each definition of a name is in a different file.
-    definitions: HashMap<String, Vec<FunctionDefinition>>,
+    /// The key is the name in lower case. Each binding of a name is in a different file.
+    bindings: BTreeMap<String, Vec<Binding>>,
     inlined_terms: AtomicUsize,
 }
 
 impl UserFunctions {
     pub fn define(&mut self, definition: FunctionDefinition) -> Result<(), Diagnostic> {
-        let name = &definition.name;
-        let same_name = self.definitions.entry(name.text.to_ascii_lowercase()).or_default();
-        if same_name.iter().any(|other| other.span.source_index == name.span.source_index) {
-            return Err(Diagnostic::new(name.span, format!("the function `{}` is defined twice", name.text)));
+        let error_span = definition.name.span;
+        self.bind(Binding { statement: definition.span, definition: Arc::new(definition) }, error_span)
+    }
+
+    /// Lets the text after an INCLUDE `statement` use every function that the included source has defined or included.
+    pub fn import(&mut self, included_source: usize, statement: Span) -> Result<(), Diagnostic> {
+        let included =
+            self.bindings.values().flatten().filter(|binding| binding.statement.source_index == included_source);
+        let imports =
+            Vec::from_iter(included.map(|binding| Binding { definition: binding.definition.clone(), statement }));
+        imports.into_iter().try_for_each(|binding| self.bind(binding, statement))
+    }
+
+    fn bind(&mut self, binding: Binding, error_span: Span) -> Result<(), Diagnostic> {
+        let name = &binding.definition.name.text;
+        let same_name = self.bindings.entry(name.to_ascii_lowercase()).or_default();
+        match same_name.iter().find(|other| other.statement.source_index == binding.statement.source_index) {
+            None => same_name.push(binding),
+            // Two included files can both include the file that has the definition.
+            Some(other) if Arc::ptr_eq(&other.definition, &binding.definition) => {}
+            Some(_) => return Err(Diagnostic::new(error_span, format!("the function `{name}` is defined twice"))),
         }
-        same_name.push(definition);
         Ok(())
     }
 
     /// Whether any file defines a function of this name, even if a call at this position cannot use it.
     pub fn is_defined_anywhere(&self, name: &Ident) -> bool {
-        self.definitions.contains_key(&name.text.to_ascii_lowercase())
+        self.bindings.contains_key(&name.text.to_ascii_lowercase())
     }
 
     /// The definition that applies to a call of `name`, given the position of the name.
     pub fn find(&self, name: &Ident) -> Option<&FunctionDefinition> {
         let precedes = |span: Span| span.source_index == name.span.source_index && span.end <= name.span.start;
-        self.definitions.get(&name.text.to_ascii_lowercase())?.iter().find(|definition| precedes(definition.span))
+        let bindings = self.bindings.get(&name.text.to_ascii_lowercase())?;
+        bindings.iter().find(|binding| precedes(binding.statement)).map(|binding| &*binding.definition)
     }
 
     /// Returns an expression that is equivalent to `call`, and that calls only built-in functions.

@@ -5,10 +5,10 @@
 
 use std::collections::HashMap;
 
-use crate::packet::{FileSchema, STREAMS, Stream};
-use crate::sql::binder::{Globals, make_names_unique};
+use crate::packet::{FileSchema, Stream};
+use crate::sql::binder::{Definitions, Globals, make_names_unique};
 use crate::sql::parser::ast::{Ident, Query};
-use crate::sql::parser::{Diagnostic, SourceText, Span};
+use crate::sql::parser::{Diagnostic, SourceKind, SourceText, Span};
 use crate::sql::planner::external_inputs;
 
 const MAX_QUERIES: usize = 2048;
@@ -28,6 +28,8 @@ pub struct QueryCatalog {
     table_names: Vec<String>,
     /// The name of each of [`CompileOptions::files`](super::CompileOptions::files).
     file_names: Vec<String>,
+    definitions: Definitions,
+    source_kinds: Vec<SourceKind>,
 }
 
 /// What a name in FROM refers to, if it is not a table or a WITH query.
@@ -67,8 +69,16 @@ impl QueryCatalog {
         let id_by_lowercase_name = names.iter().enumerate().map(|(id, name)| (name.to_ascii_lowercase(), id)).collect();
 
         let file_names = files.iter().map(|file| file.name.clone()).collect();
-        let mut catalog =
-            QueryCatalog { queries, names, dependencies: Vec::new(), id_by_lowercase_name, table_names, file_names };
+        let mut catalog = QueryCatalog {
+            queries,
+            names,
+            dependencies: Vec::new(),
+            id_by_lowercase_name,
+            table_names,
+            file_names,
+            definitions: globals.definitions.clone(),
+            source_kinds: globals.source_kinds.clone(),
+        };
         catalog.dependencies = catalog.ids().map(|id| catalog.find_dependencies(id)).collect::<Result<_, _>>()?;
         Ok(catalog)
     }
@@ -106,7 +116,14 @@ impl QueryCatalog {
     ///
     /// The name of a table is an error, even if a stream has the same name.
     pub fn resolve(&self, reader: QueryId, name: &Ident) -> Result<NamedInput, Diagnostic> {
-        let stream = STREAMS.iter().find(|stream| name.matches(stream.name)).filter(|_| !self.is_table(name));
+        let is_in_builtin_set = self.source_kinds[name.span.source_index] == SourceKind::BuiltinSet;
+        let stream = self.definitions.find_stream(name, is_in_builtin_set);
+        // A user's query or table that is named like a newer stream must not change what a built-in set reads.
+        if let Some(stream) = stream.filter(|stream| is_in_builtin_set && stream.yields_to_queries()) {
+            return Ok(NamedInput::Stream(stream));
+        }
+
+        let stream = stream.filter(|_| !self.is_table(name));
         let query = self.find(&name.text);
         let is_hidden =
             self.is_table(name) || query.is_some_and(|query| query != reader && self.queries[query].name.is_some());
@@ -126,7 +143,7 @@ impl QueryCatalog {
             (Some(stream), _) => Ok(NamedInput::Stream(stream)),
             (None, Some(query)) => Ok(NamedInput::Query(query)),
             (None, None) => {
-                let streams: Vec<&str> = STREAMS.iter().map(|stream| stream.name).collect();
+                let streams: Vec<&str> = self.definitions.all_streams().map(|stream| stream.name).collect();
                 let other_queries = self.names.iter().filter(|other| **other != self.names[reader]);
                 let user_defined = other_queries.chain(&self.table_names).chain(&self.file_names).map(String::as_str);
                 let help = if self.file_names.is_empty() {

@@ -71,6 +71,7 @@ pub fn check_stage_has_windows(stage: &Stage, options: &CompileOptions) -> Resul
             Operation::Over(_) => {
                 "in OVER, add a time column to PARTITION BY, or start ORDER BY with a time column and use no later rows"
             }
+            Operation::RowSample(_) => "add `PER tumble(1m)` to its SAMPLE clause",
             Operation::TopN { .. } => "remove its ORDER BY and LIMIT, or group its rows by `time/60 AS tb`",
             _ => "add `time/60 AS tb` to its GROUP BY",
         };

@@ -8,6 +8,7 @@ use super::catalog::{NamedInput, QueryCatalog, QueryId};
 use super::checks::{
     check_alert_destinations, check_read_columns, check_row_fits, check_stage_has_windows, check_stores_are_written,
 };
+use super::includes::{included_source, parse_in_order};
 use super::options::CompileOptions;
 use super::outputs::{PlannedQuery, connect_outputs};
 use crate::packet::Source;
@@ -77,8 +78,10 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
         geoip: globals.geoip.clone(),
         ..options.routing.clone()
     };
-    let mut lookup_files = globals.tables.paths();
-    lookup_files.extend(options.geoip.iter().chain(&options.never_act_on).cloned());
+    let mut input_files = globals.tables.paths();
+    let included = sources.iter().flat_map(|source| source.includes.values());
+    input_files.extend(included.map(|&index| sources[index].origin.clone().into()));
+    input_files.extend(options.geoip.iter().chain(&options.never_act_on).cloned());
 
     Ok(Plan {
         stages,
@@ -88,7 +91,7 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
         role: options.role,
         shared_aggregations,
         shedding,
-        lookup_files,
+        input_files,
         file_tables: globals.tables.file_tables(),
         table_bytes: globals.tables.memory_bytes(),
         constant_bytes: globals.memory.used_bytes(),
@@ -120,6 +123,8 @@ fn read_statements(sources: &[SourceText], options: &CompileOptions) -> Result<(
     let mut globals = Globals {
         geoip: Arc::new(geoip),
         memory: CompileMemory::new(options.memory_limit),
+        definitions: options.definitions.clone(),
+        source_kinds: sources.iter().map(|source| source.kind).collect(),
         receives_flows: options.receives_flows,
         now: (!options.is_live).then(wall_clock),
         ..Globals::default()
@@ -127,10 +132,7 @@ fn read_statements(sources: &[SourceText], options: &CompileOptions) -> Result<(
     options.inherited_tables.iter().for_each(|table| globals.tables.add(table.clone()));
     globals.tables.has_inherited_tables = !options.inherited_tables.is_empty();
     let mut queries = Vec::new();
-    let mut statements = Vec::new();
-    for (source_index, source) in sources.iter().enumerate() {
-        statements.extend(parser::parse(&source.text, source_index)?);
-    }
+    let statements = parse_in_order(sources)?;
     // The options and the named columns of any declaration apply to the table's file. A user can therefore add options to a
     // table of a built-in set, and each set can add the columns that it needs.
     let mut shared_schemas: HashMap<String, TableSchema> = HashMap::new();
@@ -164,6 +166,7 @@ fn read_statements(sources: &[SourceText], options: &CompileOptions) -> Result<(
                 };
                 globals.tables.declare(declaration, &options.tables, sources)?;
             }
+            Statement::Include(file) => globals.functions.import(included_source(sources, &file)?, file.span)?,
             Statement::Function(definition) => globals.functions.define(definition)?,
             Statement::Query(query) if query.is_store && options.ignores_stores => {}
             Statement::Query(query) => queries.push(*query),

@@ -50,7 +50,8 @@ fn is_group_key(graph: &PlanGraph, origin: Origin, expr: &Expr) -> bool {
     let input = graph.edges.iter().find(|edge| edge.target.stage() == Some(stage));
     let operation = &graph.stages[stage].operation;
     let is_key = |&column: &usize| match (operation, input) {
-        (Operation::TopN { .. } | Operation::Over(_), Some(input)) => {
+        (Operation::GroupSample(sample), _) => (1..sample.key_width()).contains(&column),
+        (Operation::TopN { .. } | Operation::Over(_) | Operation::RowSample(_), Some(input)) => {
             input.columns.get(column).is_some_and(|source| is_group_key(graph, input.origin, source))
         }
         _ => operation.key_columns().contains(&column),

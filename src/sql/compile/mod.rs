@@ -9,9 +9,11 @@ mod catalog;
 mod checks;
 mod driver;
 mod gauges;
+mod includes;
 mod options;
 mod outputs;
 mod stores;
 
 pub use driver::{compile, reads_input};
+pub use includes::load_includes;
 pub use options::CompileOptions;

@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 
 use crate::packet::FileSchema;
+use crate::sql::binder::Definitions;
 use crate::sql::physical::{ConnectionTracking, MemoryLimit, Role, Routing};
 
 /// The inputs of the compiler other than the query text. Most come from flags or from the config file.
 #[derive(Clone, Default)]
 pub struct CompileOptions {
+    /// The registered functions and streams.
+    pub definitions: Definitions,
     /// The name and value of each `--param`.
     pub params: Vec<(String, String)>,
     /// The name and path of each `--table`. The path replaces the file in the TABLE statement.

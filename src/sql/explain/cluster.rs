@@ -37,6 +37,9 @@ fn write_stage_list(
 fn describe_volume(plan: &Plan, edge: &Edge) -> String {
     match edge.target.stage().map(|stage| &plan.stages[stage].operation) {
         Some(Operation::TopN { limit, .. }) if edge.sends_partials => format!("{limit} rows a window from each worker"),
+        Some(Operation::RowSample(sample)) if edge.sends_partials => {
+            format!("{} rows a window and key from each worker", sample.size + 1)
+        }
         Some(_) if edge.sends_partials => "a row for each group that it sees in a window".into(),
         _ if edge.origin.stage().is_some() => "each of those rows".into(),
         _ => "a row for EVERY packet or message that matches".into(),

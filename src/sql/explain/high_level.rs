@@ -7,7 +7,8 @@ use super::phrases::{
     describe_window_length, edges_into, format_stage_expr, stage_title, write_grouping, write_property,
 };
 use crate::sql::physical::{
-    ConnectionTracking, Edge, Grouping, JoinSpec, NO_LIMIT, Operation, Origin, Plan, SortKey, Stage, WindowFunctions,
+    ConnectionTracking, Edge, GroupSample, Grouping, JoinSpec, NO_LIMIT, Operation, Origin, Plan, SortKey, Stage,
+    WindowFunctions,
 };
 use crate::types::time::format_duration;
 
@@ -35,6 +36,11 @@ fn write_stage(f: &mut fmt::Formatter, plan: &Plan, stage_index: usize) -> fmt::
         Operation::Aggregate(grouping) => write_grouping(f, plan, stage, grouping, inputs[0])?,
         Operation::Join(join) => write_join(f, stage, join)?,
         Operation::Over(over) => write_over(f, stage, over)?,
+        Operation::RowSample(sample) => {
+            write_window_and_keys(f, stage)?;
+            write_property(f, "keeps", &format!("{} rows", sample.size))?;
+        }
+        Operation::GroupSample(sample) => write_group_sample(f, stage, sample)?,
         Operation::Connections(tracking) => write_connections(f, tracking)?,
         Operation::TopN { order, limit, .. } => write_top_n(f, stage, order, *limit)?,
     }
@@ -90,6 +96,26 @@ fn write_over(f: &mut fmt::Formatter, stage: &Stage, over: &WindowFunctions) -> 
         None => format!("one window ({})", describe_window_length(&stage.output_window)),
     };
     write_property(f, "keeps", &retention)
+}
+
+fn column_names(stage: &Stage, columns: impl Iterator<Item = usize>) -> String {
+    comma_separated(columns.map(|column| stage.columns[column].name.as_str()))
+}
+
+fn write_window_and_keys(f: &mut fmt::Formatter, stage: &Stage) -> fmt::Result {
+    write_property(f, "window", &describe_window_length(&stage.output_window))?;
+    write_property(f, "keys", &column_names(stage, stage.operation.key_columns()))
+}
+
+fn write_group_sample(f: &mut fmt::Formatter, stage: &Stage, sample: &GroupSample) -> fmt::Result {
+    write_window_and_keys(f, stage)?;
+    write_property(f, "groups", &column_names(stage, 1 + sample.supergroup_key_count..sample.key_width()))?;
+    write_property(f, "computes", &column_names(stage, sample.key_width()..stage.columns.len()))?;
+    let keeps = sample
+        .cleaning
+        .as_ref()
+        .map(|cleaning| format!("the groups where {}", format_stage_expr(stage, &cleaning.keeps)));
+    write_property(f, "keeps", &keeps.unwrap_or_default())
 }
 
 fn write_connections(f: &mut fmt::Formatter, tracking: &ConnectionTracking) -> fmt::Result {

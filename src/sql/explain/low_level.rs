@@ -105,6 +105,7 @@ fn write_edge(f: &mut fmt::Formatter, plan: &Plan, edge_index: usize, edge: &Edg
     let stage = &plan.stages[stage_index];
     let work = match stage.operation {
         Operation::Aggregate(_) if edge.sends_partials => "partial aggregation",
+        Operation::RowSample(_) if edge.sends_partials => "partial sample",
         Operation::TopN { .. } if edge.sends_partials => "partial limit",
         _ if stage.has_runtime_filter() => "selection, sieved by the keys seen",
         _ => "selection",

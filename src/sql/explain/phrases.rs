@@ -66,6 +66,9 @@ pub fn describe_operation(plan: &Plan, stage: usize) -> &'static str {
             JoinKind::Filter => "filter join",
         },
         Operation::Over(_) => "over",
+        Operation::RowSample(sample) if sample.is_weighted => "priority sample",
+        Operation::RowSample(_) => "reservoir sample",
+        Operation::GroupSample(_) => "sampling operator",
         Operation::Connections(_) => "connections",
         Operation::TopN { .. } => "order and limit",
     }

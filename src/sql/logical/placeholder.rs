@@ -15,10 +15,16 @@ pub const WINDOW_START: usize = WINDOW_KEY + 1;
 pub const WINDOW_END: usize = WINDOW_KEY + 2;
 /// The result of `window_seconds()`.
 pub const WINDOW_SECONDS: usize = WINDOW_KEY + 3;
+/// The result of `sample_weight()`.
+pub const SAMPLE_WEIGHT: usize = WINDOW_KEY + 4;
 /// Column `FIRST_GROUPING_FLAG + i` is 1 if the row's grouping set omits group key `i`, and otherwise 0.
 pub const FIRST_GROUPING_FLAG: usize = 2 << 24;
 /// Column `FIRST_AGGREGATE + i` is the result of aggregate `i`.
 pub const FIRST_AGGREGATE: usize = 3 << 24;
+/// The result of `count_distinct$(*)`.
+pub const GROUP_COUNT: usize = FIRST_AGGREGATE + (1 << 23);
+/// Column `FIRST_SUPERAGGREGATE + i` is the result of superaggregate `i`.
+pub const FIRST_SUPERAGGREGATE: usize = GROUP_COUNT + 1;
 /// Column `FIRST_OVER_CALL + i` is the result of OVER call `i`.
 pub const FIRST_OVER_CALL: usize = 4 << 24;
 
@@ -34,6 +40,10 @@ pub fn uses_window_key(expr: &Expr) -> bool {
 
 pub fn uses_aggregate(expr: &Expr) -> bool {
     expr.columns().iter().any(|column| (FIRST_AGGREGATE..FIRST_OVER_CALL).contains(column))
+}
+
+pub fn uses_superaggregate(expr: &Expr) -> bool {
+    expr.columns().iter().any(|column| (GROUP_COUNT..FIRST_OVER_CALL).contains(column))
 }
 
 pub fn uses_over_call(expr: &Expr) -> bool {

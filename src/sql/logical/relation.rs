@@ -119,7 +119,7 @@ impl Relation {
         let mut schema = Vec::new();
         let mut columns = Vec::new();
         for index in stream.columns() {
-            if let Some(field) = field::get(index) {
+            if let Some(field) = stream.field(index) {
                 schema.push(SchemaColumn {
                     aliases: field.aliases,
                     is_named_only: stream.is_named_only(index),
@@ -209,7 +209,7 @@ impl Relation {
 
     /// Appends a hidden column and returns a reference to it. `expr_for` returns the column's expression for a branch,
     /// over the columns of that branch's origin.
-    fn add_hidden_column(&mut self, name: &str, ty: Type, expr_for: impl Fn(&Branch) -> Expr) -> Expr {
+    pub fn add_hidden_column(&mut self, name: &str, ty: Type, expr_for: impl Fn(&Branch) -> Expr) -> Expr {
         for branch in &mut self.branches {
             let expr = expr_for(branch);
             branch.columns.push(expr);

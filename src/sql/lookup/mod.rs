@@ -21,6 +21,7 @@ mod address_layout;
 mod binding;
 mod cell_text;
 mod column_types;
+mod domain_index;
 mod geoip;
 mod header;
 mod index;
@@ -34,6 +35,7 @@ mod tests;
 mod text_table;
 
 pub use cell_text::is_missing_value;
+pub use domain_index::DomainIndex;
 pub use geoip::{GeoIp, GeoIpField};
 pub use index::LookupIndex;
 pub use prefix_table::PrefixTable;

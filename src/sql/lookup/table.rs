@@ -38,7 +38,7 @@ pub struct FileTable {
 pub struct LookupTable {
     pub columns: Vec<TableColumn>,
     /// The line of the file at which each row starts, counting from 1.
-    pub(super) line_numbers: Vec<u32>,
+    pub line_numbers: Vec<u32>,
     /// The noun for what `line_numbers` counts.
     pub position_noun: &'static str,
     /// The guesses that the user should confirm. Each is a clause in which "it" is the file.

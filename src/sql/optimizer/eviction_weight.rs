@@ -29,6 +29,10 @@ pub fn assign_eviction_weights(stages: &mut [Stage], edges: &[Edge]) {
 
 /// Annotates one stage, given which columns of each side's input are counts. Returns which result columns are counts.
 fn annotate_stage(stage: &mut Stage, input_counts: &[Vec<bool>; 2], reads_stream: bool) -> Vec<bool> {
+    if matches!(stage.operation, Operation::RowSample(_) | Operation::GroupSample(_)) {
+        // The counts in a sample do not add up to those of the input.
+        return Vec::new();
+    }
     let Operation::Aggregate(grouping) = &stage.operation else {
         stage.eviction_weight = input_counts.each_ref().map(|columns| columns.iter().position(|&is_count| is_count));
         return input_counts.concat();

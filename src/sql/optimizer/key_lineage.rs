@@ -151,6 +151,8 @@ fn input_column(operation: &Operation, edge: &Edge, result_column: usize, direct
             }
             Some(FIRST_CONNECTION_FIELD + position)
         }
+        Operation::GroupSample(sample) => (result_column < sample.key_width()).then_some(result_column),
+        Operation::RowSample(_) => (result_column + 1 < edge.columns.len()).then_some(result_column),
         Operation::Over(_) | Operation::TopN { .. } => (result_column < edge.columns.len()).then_some(result_column),
     }
 }

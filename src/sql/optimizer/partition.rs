@@ -222,7 +222,7 @@ impl<'a> StageGraph<'a> {
         }
         // These operations pass on only the pane and the keys of their input.
         let operation = &self.stages[stage].operation;
-        if matches!(operation, Operation::Aggregate(_) | Operation::Connections(_)) {
+        if matches!(operation, Operation::Aggregate(_) | Operation::Connections(_) | Operation::GroupSample(_)) {
             lineage.truncate(1 + operation.key_count());
         }
         lineage

@@ -2,14 +2,14 @@
 //! no reader would use.
 //!
 //! - `CONN` tracks only the protocols, ports and addresses that some reader's filter can accept, and writes only the
-//!   columns that some reader reads.
+//!   columns that some reader reads. It takes each packet's data length only if a reader needs the TCP health.
 //! - A condition on one side of an inner join is applied before the join.
 //! - `HAVING max(x) > 1000` becomes `WHERE x > 1000`, if the maximum is the only aggregate.
 //!
 //! The last two rules are applied only if the plan cannot be reloaded. After a reload that lowers a threshold, the
 //! stage would otherwise lack rows of its open windows that the new threshold accepts.
 
-use crate::packet::schema::{field, record_field};
+use crate::packet::schema::{TCP_HEALTH, field, record_field};
 use crate::sql::physical::{
     AggregateKind, Edge, Expr, ExprNode, Grouping, JoinKind, JoinSpec, Op, Operation, Stage, Target, Trigger,
     connection_output_fields, position_or_push,
@@ -50,8 +50,17 @@ pub fn push_down(stages: &mut [Stage], edges: &mut [Edge], may_be_reloaded: bool
                 _ => continue,
             };
             edge.pushed_filter = any_of(alternatives);
+            if reads_tcp_health(stage) {
+                edge.columns.push(Expr::column(field::DATA_LENGTH, field::type_of(field::DATA_LENGTH)));
+            }
         }
     }
+}
+
+fn reads_tcp_health(stage: &Stage) -> bool {
+    let mut fields = (FIRST_CONNECTION_FIELD..).zip(connection_output_fields());
+    matches!(stage.operation, Operation::Connections(_))
+        && fields.any(|(column, field)| TCP_HEALTH.contains(&field) && stage.read_columns.contains(&column))
 }
 
 /// Returns a filter that passes the rows that pass any of the given filters. The filter is empty, and so passes all
@@ -104,6 +113,7 @@ fn packet_conditions(filter: &[Expr]) -> Vec<Vec<Expr>> {
             {
                 Expr::null(field::type_of(index))
             }
+            index if protocol == UDP && TCP_HEALTH.contains(&index) => Expr::null(field::type_of(index)),
             index => packet_field(index),
         };
         conditions.iter().all(|condition| condition.substitute(&known_value).may_be_true())

@@ -56,6 +56,8 @@ pub enum Statement {
         /// The lines after DEFAULT, joined into the text of a table file.
         default_rows: Option<String>,
     },
+    /// `INCLUDE 'file'`.
+    Include(Ident),
     Function(FunctionDefinition),
     Query(Box<Query>),
 }
@@ -116,10 +118,13 @@ pub struct Select {
     pub group_by: Vec<GroupByItem>,
     /// The position of WITH FILL, if the query has it.
     pub with_fill: Option<Span>,
+    pub supergroup: Option<Supergroup>,
     pub having: Option<Expr>,
+    pub cleaning: Option<Box<Cleaning>>,
     pub closing_when: Option<Expr>,
     pub named_windows: Vec<NamedWindow>,
     pub qualify: Option<Expr>,
+    pub sample: Option<Box<Sample>>,
     pub order_by: Vec<OrderByExpr>,
     pub limit: Option<Expr>,
 }
@@ -142,6 +147,29 @@ impl Select {
         let qualifier = Ident { text: "the union".into(), span };
         Select::wildcard_from(FromItem::new(TableFactor::Union { terms, merged_on }, qualifier))
     }
+}
+
+/// `SUPERGROUP key, ...`. There are no keys after `SUPERGROUP ALL`.
+#[derive(Clone, Debug)]
+pub struct Supergroup {
+    /// The keyword.
+    pub span: Span,
+    pub keys: Vec<Expr>,
+}
+
+/// `CLEANING_WHEN when CLEANING_BY by`.
+#[derive(Clone, Debug)]
+pub struct Cleaning {
+    pub when: Expr,
+    pub by: Expr,
+}
+
+/// `SAMPLE size [BY weight] [PER key, ...]`.
+#[derive(Clone, Debug)]
+pub struct Sample {
+    pub size: Expr,
+    pub weight: Option<Expr>,
+    pub keys: Vec<Expr>,
 }
 
 /// A common table expression: `name (columns) AS (select)` in a WITH clause.

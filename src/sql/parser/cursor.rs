@@ -199,6 +199,7 @@ impl<'a> Parser<'a> {
         let starts_next_clause = self.peek_is_any(&RESERVED_FOR_ALIAS)
             || self.unsupported_keyword_error().is_some()
             || self.peek_is_gigascope_join()
+            || (self.peek_is("SAMPLE") && matches!(self.peek_nth(1), TokenKind::Literal(_) | TokenKind::Param(_)))
             || self.peek_is_sequence(&["CLEAR", "WHEN"])
             || (self.peek_is("WINDOW") && self.peek_nth_is(2, "AS"));
         if self.peek_is_name() && !starts_next_clause {

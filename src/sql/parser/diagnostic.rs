@@ -1,20 +1,13 @@
-//! Source texts, positions in them, and the error messages that point to those positions.
+//! Positions in source texts, and the error messages that point to those positions.
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+
+use super::source::SourceText;
 
 /// A candidate is not suggested for a name whose length differs from its own by more than this many bytes.
 const MAX_LENGTH_DIFFERENCE: usize = 16;
 /// The minimum length, in bytes, at which the start of a name counts as an abbreviation of it.
 const MIN_ABBREVIATION_LENGTH: usize = 3;
-
-/// The contents of a query file, or other text that an error can point into.
-pub struct SourceText {
-    /// The name that error messages show: a path, or a placeholder such as `<query>`.
-    pub origin: String,
-    /// The name that a bare SELECT in this text gets. For a file, this is the file name without its extension.
-    pub default_query_name: String,
-    pub text: String,
-}
 
 /// The bytes `start..end` of a source text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,8 +32,8 @@ impl Span {
 /// An error message, with an optional position in a source text and an optional line of advice.
 #[derive(Debug)]
 pub struct Diagnostic {
-    message: String,
-    span: Option<Span>,
+    pub message: String,
+    pub span: Option<Span>,
     help: Option<String>,
 }
 
@@ -65,9 +58,10 @@ impl Diagnostic {
         Diagnostic { help: did_you_mean(name, candidates).or(self.help), ..self }
     }
 
-    /// If the error is in the body of a user's function, which precedes `call`, moves the error to the call.
+    /// If the error is in the body of a user's function, which precedes `call` or is in another file, moves the error to
+    /// the call.
     pub fn in_call(self, function_name: &str, call: Span) -> Self {
-        if self.span.is_none_or(|span| span.start >= call.start) {
+        if self.span.is_none_or(|span| span.source_index == call.source_index && span.start >= call.start) {
             return self;
         }
         Diagnostic { message: format!("in the function `{function_name}`: {}", self.message), span: Some(call), ..self }

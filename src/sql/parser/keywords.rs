@@ -12,7 +12,7 @@ pub const RESERVED: [&str; 17] = [
 ];
 
 /// Words that can be names, but not aliases without AS. In that position, they start the next clause or statement.
-pub const RESERVED_FOR_ALIAS: [&str; 16] = [
+pub const RESERVED_FOR_ALIAS: [&str; 19] = [
     "QUERY",
     "ALERT",
     "PARAM",
@@ -29,16 +29,13 @@ pub const RESERVED_FOR_ALIAS: [&str; 16] = [
     "QUALIFY",
     "CLOSING_WHEN",
     "DISTINCT",
+    "SUPERGROUP",
+    "CLEANING_WHEN",
+    "CLEANING_BY",
 ];
 
 /// Keywords of SQL and Gigascope that GSQL does not support, each with advice on what to write instead.
-pub const UNSUPPORTED: [(&str, &str); 12] = [
-    ("SUPERGROUP", "aggregate the groups in a second query, or with OVER (PARTITION BY ...)"),
-    ("CLEANING_WHEN", "use top_k or heavy_hitters to find the largest groups in bounded memory, or --budget to sample"),
-    (
-        "CLEANING_BY",
-        "use top_k or heavy_hitters to find the largest groups in bounded memory, or HAVING to drop groups",
-    ),
+pub const UNSUPPORTED: [(&str, &str); 9] = [
     ("TIMEVAL", "write a duration such as 1500ms, or a time such as TIMESTAMP '2024-05-01T12:00:00Z'"),
     ("INTERSECT", "JOIN the two queries on their window and their other columns"),
     ("EXCEPT", "LEFT JOIN the two queries on their window and other columns, and keep rows whose right side IS NULL"),

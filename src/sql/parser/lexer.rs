@@ -131,15 +131,14 @@ impl Lexer<'_> {
                 Ok(Token { kind: TokenKind::Literal(Value::string(&string.text)), span: string.span })
             }
             '"' => name_token(self.scan_quoted('"')?, TokenKind::QuotedName),
-            '$' if remaining[1..].starts_with('(') => Err(self
-                .error(1, "superaggregates are not supported")
-                .with_help("aggregate the groups in a second query, or with OVER (PARTITION BY ...)")),
             '$' => {
                 let length = 1 + length_while(&remaining[1..], is_word_char);
                 name_token(Ident { text: remaining[1..length].into(), span: self.span(length) }, TokenKind::Param)
             }
             _ if is_word_char(first) => {
                 let length = length_while(remaining, is_word_char);
+                // The name of a superaggregate ends with `$`.
+                let length = length + usize::from(remaining[length..].starts_with("$("));
                 name_token(Ident { text: remaining[..length].into(), span: self.span(length) }, TokenKind::Word)
             }
             _ => match SYMBOLS.iter().find(|symbol| remaining.starts_with(**symbol)) {

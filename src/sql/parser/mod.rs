@@ -15,6 +15,7 @@
 //!   file       = [statement] {; [statement]}
 //!   statement  = PARAM name = expr
 //!              | TABLE name [columns] [FROM 'file' | DEFAULT 'line', ...]
+//!              | INCLUDE string
 //!              | CREATE FUNCTION name '(' [name, ...] ')' AS expr
 //!              | [(QUERY | ALERT) name ['(' option, ... ')'] :] query [CLEAR WHEN expr [FOR expr]]
 //!   option     = name = (expr | '(' [expr, ...] ')')
@@ -25,7 +26,9 @@
 //!   cte        = name [columns] AS '(' query ')'
 //!   term       = '(' query ')'
 //!              | SELECT [DISTINCT] item, ... FROM joins [WHERE expr] [GROUP BY grouping, ...] [WITH FILL]
-//!                [HAVING expr] [CLOSING_WHEN expr] [WINDOW (name AS window), ...] [QUALIFY expr]
+//!                [SUPERGROUP [BY] (ALL | expr, ...)] [HAVING expr] [CLEANING_WHEN expr CLEANING_BY expr]
+//!                [CLOSING_WHEN expr] [WINDOW (name AS window), ...] [QUALIFY expr]
+//!                [SAMPLE count [BY expr] [PER expr, ...]]
 //!   item       = * | name.* | expr [[AS] name]
 //!   sort_key   = expr [ASC | DESC] [NULLS (FIRST | LAST)]
 //!
@@ -60,12 +63,14 @@ mod group_by;
 mod keywords;
 mod lexer;
 mod select;
+mod source;
 mod special_forms;
 mod statement;
 mod table;
 
-pub use diagnostic::{Diagnostic, SourceText, Span, did_you_mean};
+pub use diagnostic::{Diagnostic, Span, did_you_mean};
 pub use expression::{MAX_PARSED_EXPR_DEPTH, parse_expression};
 pub use group_by::MAX_GROUPING_SETS;
+pub use source::{SourceKind, SourceText};
 pub use special_forms::{parse_interval_ns, type_from_name};
 pub use statement::parse;

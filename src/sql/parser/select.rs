@@ -1,6 +1,6 @@
 //! Parses a query: WITH, SELECT and its clauses, UNION, ORDER BY and LIMIT.
 
-use super::ast::{Cte, Expr, ExprWithAlias, Ident, OrderByExpr, Select, SelectItem};
+use super::ast::{Cleaning, Cte, Expr, ExprWithAlias, Ident, OrderByExpr, Sample, Select, SelectItem, Supergroup};
 use super::cursor::{ParseResult, Parser};
 use super::diagnostic::Diagnostic;
 
@@ -98,7 +98,7 @@ impl Parser<'_> {
         }
     }
 
-    /// Parses the clauses from SELECT to QUALIFY. ORDER BY and LIMIT are left to `parse_query`, because they apply to a
+    /// Parses the clauses from SELECT to SAMPLE. ORDER BY and LIMIT are left to `parse_query`, because they apply to a
     /// whole union.
     fn parse_select(&mut self) -> ParseResult<Select> {
         let mut select = Select { span: self.current_span(), ..Select::default() };
@@ -115,13 +115,50 @@ impl Parser<'_> {
         if self.peek_is_sequence(&["WITH", "FILL"]) {
             select.with_fill = Some(self.advance_by(2));
         }
+        select.supergroup = self.parse_optional_supergroup()?;
+        // The papers on Gigascope put HAVING before the cleaning clauses, although it is applied after them.
+        select.cleaning = self.parse_optional_cleaning()?;
         select.having = self.parse_optional_clause("HAVING")?;
+        if select.cleaning.is_none() {
+            select.cleaning = self.parse_optional_cleaning()?;
+        }
         select.closing_when = self.parse_optional_clause("CLOSING_WHEN")?;
         if self.consume("WINDOW") {
             select.named_windows = self.parse_comma_separated(Self::parse_named_window)?;
         }
         select.qualify = self.parse_optional_clause("QUALIFY")?;
+        select.sample = self.parse_optional_sample()?;
         Ok(select)
+    }
+
+    /// Parses `SUPERGROUP [BY] (ALL | key, ...)`.
+    fn parse_optional_supergroup(&mut self) -> ParseResult<Option<Supergroup>> {
+        let span = self.current_span();
+        if !self.consume("SUPERGROUP") {
+            return Ok(None);
+        }
+        self.consume("BY");
+        let keys = if self.consume("ALL") { Vec::new() } else { self.parse_comma_separated(Self::parse_expr)? };
+        Ok(Some(Supergroup { span, keys }))
+    }
+
+    /// Parses `CLEANING_WHEN condition CLEANING_BY condition`.
+    fn parse_optional_cleaning(&mut self) -> ParseResult<Option<Box<Cleaning>>> {
+        if !self.peek_is_any(&["CLEANING_WHEN", "CLEANING_BY"]) {
+            return Ok(None);
+        }
+        self.expect("CLEANING_WHEN")?;
+        let when = self.parse_expr()?;
+        self.expect("CLEANING_BY")?;
+        Ok(Some(Box::new(Cleaning { when, by: self.parse_expr()? })))
+    }
+
+    /// Parses `SAMPLE size [BY weight] [PER key, ...]`.
+    fn parse_optional_sample(&mut self) -> ParseResult<Option<Box<Sample>>> {
+        let Some(size) = self.parse_optional_clause("SAMPLE")? else { return Ok(None) };
+        let weight = self.parse_optional_clause("BY")?;
+        let keys = if self.consume("PER") { self.parse_comma_separated(Self::parse_expr)? } else { Vec::new() };
+        Ok(Some(Box::new(Sample { size, weight, keys })))
     }
 
     /// Parses `*`, `qualifier.*` or `expr [AS alias]`.

@@ -1,4 +1,4 @@
-//! Parses the statements of a file: PARAM, TABLE, CREATE FUNCTION, QUERY, ALERT, STORE and a bare SELECT.
+//! Parses the statements of a file: PARAM, TABLE, INCLUDE, CREATE FUNCTION, QUERY, ALERT, STORE and a bare SELECT.
 
 use super::ast::{ClearWhen, Expr, ExprKind, FunctionDefinition, Ident, OptionAssignment, Query, Select, Statement};
 use super::cursor::{ParseResult, Parser};
@@ -38,6 +38,8 @@ impl Parser<'_> {
             self.parse_param()
         } else if self.consume("TABLE") {
             self.parse_table()
+        } else if self.consume("INCLUDE") {
+            self.parse_string("a file name in single quotes").map(Statement::Include)
         } else if self.peek_is("CREATE") {
             self.parse_function()
         } else if self.peek_is_any(&["QUERY", "ALERT", "STORE"]) {
@@ -45,7 +47,7 @@ impl Parser<'_> {
         } else if self.peek_is_query() {
             Ok(Statement::Query(Box::new(self.parse_query_body()?)))
         } else {
-            Err(self.syntax_error("QUERY, ALERT, STORE, PARAM, TABLE, CREATE FUNCTION or SELECT"))
+            Err(self.syntax_error("QUERY, ALERT, STORE, PARAM, TABLE, INCLUDE, CREATE FUNCTION or SELECT"))
         }
     }
 
@@ -131,8 +133,8 @@ impl Parser<'_> {
         let span = self.advance_by(2);
         let clear_condition = self.parse_expr()?;
 
-        // ORDER BY and LIMIT are dropped, so that a key does not clear merely because other keys outrank it.
-        let mut not_cleared = Select { order_by: Vec::new(), limit: None, ..select.clone() };
+        // ORDER BY, LIMIT and SAMPLE are dropped, so that a key does not clear merely because other keys outrank it.
+        let mut not_cleared = Select { order_by: Vec::new(), limit: None, sample: None, ..select.clone() };
         let Some(condition) = raising_condition(&mut not_cleared) else {
             let message = "CLEAR WHEN needs a condition that raises the alert, but this query has none";
             let help = "add HAVING or QUALIFY; a query with one input and no GROUP BY can also use WHERE";

@@ -17,6 +17,7 @@ use super::stage::Stage;
 use super::temporal::Temporal;
 #[cfg(feature = "cluster")]
 use super::unique_list::position_or_push;
+use crate::packet::schema::field;
 use crate::types::Loss;
 use crate::types::time::{END, Interval};
 #[cfg(feature = "cluster")]
@@ -83,6 +84,14 @@ impl Plan {
     pub fn packs_connections(&self, edge: &Edge) -> bool {
         let is_tracking = |stage: usize| matches!(self.stages[stage].operation, Operation::Connections(_));
         edge.target.stage().is_some_and(is_tracking) && !self.leaves_engine(edge)
+    }
+
+    /// Whether an edge carries packets to a stage that takes them in order of their ordinals.
+    pub fn needs_packet_order(&self, edge: &Edge) -> bool {
+        let is_ordered = |stage: usize| {
+            matches!(self.stages[stage].operation, Operation::Connections(_) | Operation::GroupSample(_))
+        };
+        edge.origin.stage().is_none() && edge.target.stage().is_some_and(is_ordered)
     }
 
     /// Returns the times at which a cluster that runs this plan closes its windows.
@@ -159,6 +168,14 @@ impl Plan {
         let mut signature = Signature::default();
         for stage in &self.stages {
             signature.add(&[&stage.fingerprint, &stage.is_on_sensors]);
+        }
+        // The fingerprint of connection tracking does not depend on its readers, but its input does.
+        let has_data_length = |edge: &Edge| {
+            edge.target.stage().is_some_and(|stage| matches!(self.stages[stage].operation, Operation::Connections(_)))
+                && edge.columns.last().is_some_and(|column| column.columns() == [field::DATA_LENGTH])
+        };
+        if self.edges.iter().any(has_data_length) {
+            signature.add(&[&"TCP health"]);
         }
         for edge in &self.edges {
             match edge.target {

@@ -1,6 +1,6 @@
 //! The [`Plan`] itself: the graph of stages, edges and outputs, with the optimizer's annotations.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -32,8 +32,8 @@ pub struct Plan {
     pub role: Role,
     pub shared_aggregations: Vec<SharedAggregationPlan>,
     pub shedding: SheddingPlan,
-    /// The files that were read to compile the plan: lookup tables, GeoIP databases and the `--never-act-on` list.
-    pub lookup_files: Vec<PathBuf>,
+    /// The files that were read to compile the plan: included files, lookup tables, GeoIP databases and the `--never-act-on` list.
+    pub input_files: Vec<PathBuf>,
     pub file_tables: Vec<FileTable>,
     /// The memory of each lookup table, by its name.
     pub table_bytes: BTreeMap<String, usize>,
@@ -89,6 +89,11 @@ impl Plan {
     /// Whether a query reads the flow records or the interface counters that routers export.
     pub fn reads_exports(&self) -> bool {
         self.edges.iter().filter_map(Edge::source).any(Source::is_exported)
+    }
+
+    /// Returns the sources that the queries read, and whose rows are extracted from the payloads of packets.
+    pub fn derived_sources(&self) -> BTreeSet<Source> {
+        self.edges.iter().filter_map(Edge::source).filter(|source| source.is_derived()).collect()
     }
 
     /// Whether a query reads messages that are reassembled from packets, such as DNS messages.

@@ -24,21 +24,21 @@ use super::columns::stream_column_name;
 use super::edge::{Edge, Origin, Target};
 use super::expr::{Expr, ExprNode, Op};
 use super::operation::{
-    Aggregate, AggregateKind, Band, ConnectionTracking, CountsOutput, Ewma, EwmaOutput, Grouping, HeavyHitters, Hop,
-    JoinKind, JoinSpec, KeyShape, MarginOf, Moment, Operation, SortKey, Trigger, WindowFrame, WindowFunction,
-    WindowFunctionKind, WindowFunctions,
+    Aggregate, AggregateKind, Band, Cleaning, ConnectionTracking, CountsOutput, Ewma, EwmaOutput, FirstSeen,
+    GroupSample, Grouping, HeavyHitters, Hop, JoinKind, JoinSpec, KeyShape, MarginOf, Moment, Operation, RowSample,
+    SampledAggregate, SortKey, Trigger, WindowFrame, WindowFunction, WindowFunctionKind, WindowFunctions,
 };
 use super::stage::Stage;
 use super::temporal::{Temporal, TemporalNode};
-use crate::packet::schema::field;
+use crate::packet::Stream;
 use crate::types::{ScalarRef, Type, Value, hash};
 
 /// A signature that is being built.
 #[derive(Default)]
 pub struct Signature {
     bytes: Vec<u8>,
-    /// True while the expressions of an edge that starts at a stream are being encoded.
-    columns_are_fields: bool,
+    /// While the expressions of an edge that starts at a stream are being encoded, that stream.
+    stream: Option<&'static Stream>,
 }
 
 /// A value that can be appended to a [`Signature`].
@@ -58,16 +58,16 @@ impl Signature {
     /// covers everything upstream.
     pub fn add_edge(&mut self, edge: &Edge, stages: &[Stage]) {
         match edge.origin {
-            Origin::Stream(stream) => self.add(&[&"stream", &stream.name]),
+            Origin::Stream(stream) => self.add(&[&"stream", &stream.qualified_name().as_str()]),
             Origin::Stage(stage) => self.add(&[&"stage", &stages[stage].fingerprint]),
         }
         let side = match edge.target {
             Target::Stage { side, .. } => side,
             Target::Output(_) => 0,
         };
-        self.columns_are_fields = matches!(edge.origin, Origin::Stream(_));
+        self.stream = if let Origin::Stream(stream) = edge.origin { Some(stream) } else { None };
         self.add(&[&side, &edge.columns, &edge.filter, &edge.window.is_whole_input()]);
-        self.columns_are_fields = false;
+        self.stream = None;
     }
 
     /// Returns the hash of the signature. The hash is the same on every platform.
@@ -110,7 +110,16 @@ signature_parts! {
             ["over", key_count, order, functions, input_width, expire_ns],
         Self::Connections(ConnectionTracking { active_ns, idle_ns }) => ["connections", active_ns, idle_ns],
         Self::TopN { order, limit, window_column } => ["top", order, limit, window_column],
+        Self::RowSample(RowSample { key_count, size, is_weighted }) => ["row sample", key_count, size, is_weighted],
+        Self::GroupSample(GroupSample {
+            supergroup_key_count, group_key_count, input_width, aggregates, superaggregates, admission, cleaning,
+        }) => [
+            "group sample", supergroup_key_count, group_key_count, input_width, aggregates, superaggregates, admission,
+            cleaning
+        ],
     }
+    SampledAggregate { Self { aggregate, arguments } => [aggregate, arguments] }
+    Cleaning { Self { trigger, keeps } => [trigger, keeps] }
     KeyShape { Self { ty, bits: _ } => [ty] }
     SortKey { Self { column, descending, nulls_first } => [column, descending, nulls_first] }
     Hop { Self { size_ns, step_ns } => [size_ns, step_ns] }
@@ -156,6 +165,12 @@ signature_parts! {
         Self::Kmv => ["kmv"],
         Self::DistinctSketch => ["hll"],
         Self::QuantileSketch => ["quantile sketch"],
+        Self::Registered(definition) => [
+            "registered",
+            definition.provider.qualify(definition.signature.name).as_str(),
+            u64::from(definition.state_version),
+            definition.state_words
+        ],
         Self::ValueCounts(CountsOutput::Encoded) => ["encoded counts"],
     }
     JoinKind {
@@ -181,6 +196,7 @@ signature_parts! {
         Self::FrameAggregate(aggregate, frame) => ["framed", aggregate, frame],
         Self::FirstOrLastValue { is_last, frame } => ["edge", is_last, frame],
         Self::Ewma(Ewma { output, alpha, warm_up_rows }) => ["learned", output, alpha, warm_up_rows],
+        Self::FirstSeen(FirstSeen { memory_ns, learning_ns, capacity }) => ["first seen", memory_ns, learning_ns, capacity],
     }
     WindowFrame { Self { is_range, bounds: [start, end] } => [is_range, start, end] }
     EwmaOutput {
@@ -239,8 +255,9 @@ impl SignaturePart for Expr {
         self.ty().append_to(signature);
         match self.node() {
             // A field is encoded by its name, because its index can change when a release adds another field.
-            ExprNode::Column(index) if signature.columns_are_fields && *index < field::COLUMNS => {
-                signature.add(&[&"field", &stream_column_name(*index)])
+            ExprNode::Column(index) if let Some(stream) = signature.stream => {
+                let name = stream.field(*index).map_or(stream_column_name(*index), |field| field.name);
+                signature.add(&[&"field", &name])
             }
             ExprNode::Column(index) => signature.add(&[&"column", index]),
             ExprNode::Constant(value) => signature.add(&[&"constant", &value.as_scalar()]),

@@ -6,7 +6,7 @@
 //! - A stage's input has the pane, the set's keys, the aggregates' arguments, and for a count window the arrival order.
 //! - A stage's output has the window, the set's keys, and the aggregates.
 //! - The *group columns* are all the query's keys, a `grouping` flag for each key, the aggregates, and the window's
-//!   start, end and covered seconds.
+//!   start, end and covered seconds. With the sampling operator, the superaggregates and the number of groups follow.
 //!
 //! The group columns are the same for every grouping set, and a key that a set omits is NULL. The clauses after
 //! GROUP BY are rewritten to use the group columns.
@@ -34,13 +34,19 @@ const MAX_EMPTY_WINDOWS: u64 = 10_000;
 
 /// The parts of a query that all its grouping sets share.
 #[derive(Default)]
-struct GroupByClauses<'a> {
+pub struct GroupByClauses<'a> {
     keys: &'a [GroupKey],
     aggregates: &'a [AggregateCall],
     window: Option<&'a WindowCall>,
     early: Option<EarlyHaving>,
     running: Option<RunningSpec>,
     fold: Option<&'a FoldedKeys>,
+}
+
+impl<'a> GroupByClauses<'a> {
+    pub fn plain(keys: &'a [GroupKey], aggregates: &'a [AggregateCall]) -> GroupByClauses<'a> {
+        GroupByClauses { keys, aggregates, ..GroupByClauses::default() }
+    }
 }
 
 /// A HAVING condition that the stage tests at the end of every `early` period.
@@ -120,13 +126,13 @@ pub fn plan_distinct(
     keys: &[GroupKey],
 ) -> Result<Relation, Diagnostic> {
     let all_keys: Vec<usize> = (0..keys.len()).collect();
-    plan_grouping_set(graph, owner, rows, &GroupByClauses { keys, ..GroupByClauses::default() }, &all_keys)
+    plan_grouping_set(graph, owner, rows, &GroupByClauses::plain(keys, &[]), &all_keys)
 }
 
 /// Replaces the group keys and placeholders in the clauses after GROUP BY with the corresponding group columns. An
 /// input column that remains afterwards is an error.
-fn substitute_group_columns(bound: &mut BoundSelect, select_span: Span) -> Result<(), Diagnostic> {
-    let BoundSelect { collected, having, closing_when, qualify, results, .. } = bound;
+pub fn substitute_group_columns(bound: &mut BoundSelect, select_span: Span) -> Result<(), Diagnostic> {
+    let BoundSelect { collected, having, closing_when, qualify, supergroups, sample, results, .. } = bound;
 
     // The expression that each group column replaces, in the order of the group columns.
     let mut replaced: Vec<Expr> = collected.group_keys.iter().map(|key| key.expr.clone()).collect();
@@ -140,7 +146,13 @@ fn substitute_group_columns(bound: &mut BoundSelect, select_span: Span) -> Resul
     replaced.push(Expr::column(placeholder::WINDOW_END, Type::Timestamp));
     replaced.push(Expr::column(placeholder::WINDOW_SECONDS, Type::Float));
 
-    let mut replacements = Vec::new();
+    for (index, call) in collected.superaggregates.iter().enumerate() {
+        replaced.push(Expr::column(placeholder::FIRST_SUPERAGGREGATE + index, call.aggregate.result_type));
+    }
+    replaced.push(Expr::column(placeholder::GROUP_COUNT, Type::Integer));
+
+    let sample_weight = Expr::column(placeholder::SAMPLE_WEIGHT, Type::Float);
+    let mut replacements = vec![(sample_weight.clone(), sample_weight)];
     for (index, expr) in replaced.into_iter().enumerate() {
         let group_column = Expr::column(index, expr.ty());
         replacements.push((expr, group_column));
@@ -152,7 +164,11 @@ fn substitute_group_columns(bound: &mut BoundSelect, select_span: Span) -> Resul
     }
 
     let over_exprs = collected.over_calls.iter_mut().flat_map(|call| call.exprs_mut());
-    for expr in results.iter_mut().chain(having).chain(closing_when).chain(qualify).chain(over_exprs) {
+    let cleaning_by = supergroups.iter_mut().flat_map(|supergroups| &mut supergroups.cleaning_by);
+    let sampling_exprs = sample.iter_mut().flat_map(|sample| sample.exprs_mut()).chain(cleaning_by);
+    for expr in
+        results.iter_mut().chain(having).chain(closing_when).chain(qualify).chain(over_exprs).chain(sampling_exprs)
+    {
         *expr = expr
             .in_terms_of(&replacements)
             .map_err(|column| ungrouped_column_error(column, &collected.column_uses, select_span))?;
@@ -310,7 +326,7 @@ fn choose_trigger(
 }
 
 /// The shapes of the stage's first output columns: the window and the keys.
-fn key_shapes(
+pub fn key_shapes(
     graph: &PlanGraph,
     input: &EdgeSpec,
     keys: &[GroupKey],
@@ -334,7 +350,7 @@ fn key_shapes(
     shapes
 }
 
-fn aggregate_shape(graph: &PlanGraph, rows: &Relation, call: &AggregateCall) -> ColumnShape {
+pub fn aggregate_shape(graph: &PlanGraph, rows: &Relation, call: &AggregateCall) -> ColumnShape {
     let AggregateCall { aggregate, arguments } = call;
     let arguments: Vec<String> = arguments.iter().map(|argument| graph.format_expr(rows, argument)).collect();
     let name = format!("{}({})", aggregate.name, if arguments.is_empty() { "*".into() } else { arguments.join(", ") });
@@ -344,7 +360,7 @@ fn aggregate_shape(graph: &PlanGraph, rows: &Relation, call: &AggregateCall) -> 
 }
 
 /// The group columns for one grouping set, as expressions over the output columns of its stage.
-fn group_columns(rows: &Relation, clauses: &GroupByClauses, set: &[usize], layout: &PaneLayout) -> Vec<Expr> {
+pub fn group_columns(rows: &Relation, clauses: &GroupByClauses, set: &[usize], layout: &PaneLayout) -> Vec<Expr> {
     let mut columns = Vec::new();
     for (index, GroupKey { expr: key, .. }) in clauses.keys.iter().enumerate() {
         // The search is from the end, because with `early` the window follows a pane that can be the same expression.

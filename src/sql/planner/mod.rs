@@ -22,12 +22,14 @@
 mod aggregation;
 mod fold;
 mod from;
+mod group_sample;
 mod inputs;
 mod join;
 mod joined_inputs;
 mod order;
 mod over;
 mod panes;
+mod row_sample;
 mod select;
 mod streams;
 mod table_join;

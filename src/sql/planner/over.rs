@@ -40,9 +40,10 @@ pub fn plan_over(
     bound: &mut BoundSelect,
     tie_breaker: Option<Expr>,
 ) -> Result<Relation, Diagnostic> {
-    let BoundSelect { collected, results, qualify, .. } = bound;
+    let BoundSelect { collected, results, qualify, sample, .. } = bound;
     let calls = &collected.over_calls;
     let used = calls.iter().flat_map(OverCall::exprs).chain(&*results).chain(&*qualify).chain(&tie_breaker);
+    let used = used.chain(sample.iter().flat_map(|sample| sample.exprs()));
     let mut needed: BTreeSet<usize> =
         used.flat_map(Expr::columns).filter(|&column| column < placeholder::FIRST_OVER_CALL).collect();
 
@@ -65,10 +66,15 @@ pub fn plan_over(
 
     if !calls.is_empty() {
         let replace_placeholder = |column: usize| {
+            if column == placeholder::SAMPLE_WEIGHT {
+                return Expr::column(column, Type::Float);
+            }
             let call_index = column.checked_sub(placeholder::FIRST_OVER_CALL);
             call_index.and_then(|index| call_columns[index].clone()).unwrap_or_else(|| rows.column(column))
         };
-        for expr in results.iter_mut().chain(&mut *qualify) {
+        for expr in
+            results.iter_mut().chain(&mut *qualify).chain(sample.iter_mut().flat_map(|sample| sample.exprs_mut()))
+        {
             *expr = expr.substitute(&replace_placeholder);
         }
     }

@@ -8,7 +8,7 @@ use super::fold::FoldedKeys;
 use super::inputs::{UnionBuilder, check_merge_column, rename_columns, restrict_to_interface};
 use super::order::{PlannedSelect, plan_order_and_limit};
 use super::panes::EarlySpec;
-use super::{aggregation, from, over};
+use super::{aggregation, from, group_sample, over, row_sample};
 use crate::sql::binder::{BoundSelect, ColumnScope, EarlyOption, FoldOption, FromInput, Globals, bind_select};
 use crate::sql::logical::{GroupKey, PlanGraph, Relation, SchemaColumn, StageOwner, placeholder};
 use crate::sql::parser::ast::{self, Ident, Select, TableFactor};
@@ -66,13 +66,18 @@ pub fn plan_select(
     needed.extend(tie_breaker.iter().chain(early_time).flat_map(Expr::columns));
     let mut rows = from::plan_from(graph, owner, &inputs, &bound, &needed)?;
 
-    if is_grouped {
+    if bound.supergroups.is_some() {
+        let has_other_trigger =
+            early.is_some() || fold.is_some() || select.with_fill.is_some() || select.closing_when.is_some();
+        rows = group_sample::plan_group_sample(graph, owner, &rows, &mut bound, has_other_trigger)?;
+    } else if is_grouped {
         rows = aggregation::plan_group_by(graph, owner, &rows, &mut bound, select, early_spec, fold.as_ref())?;
     } else {
         check_nothing_needs_groups(select, &bound, early)?;
     }
     rows = over::plan_over(graph, owner, rows, &mut bound, tie_breaker)?;
 
+    rows = row_sample::plan_sample(graph, owner, rows, &mut bound)?;
     let schema = result_schema(graph, &rows, &bound);
     rows = if select.is_distinct {
         plan_select_distinct(graph, owner, select, &rows, &bound, schema)?
@@ -188,7 +193,9 @@ fn input_columns_used_after_from(bound: &BoundSelect) -> BTreeSet<usize> {
     let group_keys = collected.group_keys.iter().map(|key| &key.expr);
     group_keys
         .chain(collected.window.iter().flat_map(|window| window.exprs()))
-        .chain(collected.aggregates.iter().flat_map(|call| &call.arguments))
+        .chain(collected.aggregates.iter().chain(&collected.superaggregates).flat_map(|call| &call.arguments))
+        .chain(bound.supergroups.iter().flat_map(|it| it.admission.iter().chain(&it.cleaning_when)))
+        .chain(bound.sample.iter().flat_map(|sample| sample.exprs()))
         .chain(collected.over_calls.iter().flat_map(|call| call.exprs()))
         .chain(&bound.results)
         .chain(&bound.having)

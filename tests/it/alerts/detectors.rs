@@ -308,6 +308,23 @@ fn top_server_names_counts_only_tls_hellos_and_http_requests() {
 }
 
 #[test]
+fn lateral_spread_needs_a_chain_of_relays() {
+    let accepted = |scenario: Scenario, client, server| Packet {
+        flags: SYN | ACK,
+        ..scenario.syn(client, server, 445).reversed()
+    };
+    // In the attack, each infected host infects two more. Otherwise, host 9 is a jump host that reaches them all.
+    check_detector("lateral_spread", HOME, "origin = @9, port = 445, hosts = 31, relays = 14, hops = 4", |scenario| {
+        at_rate(0..30, 1, |n| accepted(scenario, scenario.choose(9 + n / 2, 9), 10 + n))
+    });
+    // The hosts of a cluster all connect to each other.
+    check_unshipped_case("lateral_spread", HOME, "origin = @9, hops = 11", |scenario| {
+        let pair = |n: u32| scenario.choose((n % 11, n % 11 + 1), (n % 12, n / 12 % 12));
+        at_rate(0..150, 1, |n| accepted(scenario, 9 + pair(n).0, 9 + pair(n).1))
+    });
+}
+
+#[test]
 fn all_detectors_run_together_and_the_top_lists_show_the_heaviest_hosts() {
     let dir = TestDir::with_file("in", pcap(&heavy_flow_traffic()));
     let rows = dir.run("run detectors -r in --param talkers=1 --param destinations=1", &[]).rows();

@@ -11,7 +11,7 @@ use super::{Cluster, finish_all, split_round_robin, start_nats};
 use crate::oracle::differential::seeds;
 use crate::oracle::evaluator::Query;
 use crate::oracle::generator as random_queries;
-use crate::support::command::wait_until;
+use crate::support::command::{example_program, wait_until};
 use crate::support::namespace::Namespace;
 
 const HEAVY_FLOWS: &str = include_str!("../../../queries/heavy_flows.gsql");
@@ -138,6 +138,28 @@ fn sketches_connections_and_alerts_match_a_single_host_and_duplicates_are_identi
         assert_same_rows(&events, &cluster.dir.json_lines("own-events"), name);
         assert!(events.iter().any(|event| event["state"] == "cleared"));
     }
+}
+
+#[test]
+fn registered_aggregates_samples_and_synopses_match_a_single_host_after_a_crash() {
+    let Some((program, (_net, nats))) = example_program("aggregate").zip(start_nats(Namespace::enter())) else {
+        return;
+    };
+    let queries = "
+        QUERY registered: SELECT t, destIP, distinct_ttls(ttl), longest_run(time) FROM IP GROUP BY tumble(100s) AS t, destIP;
+        QUERY graphs: SELECT t, edge_count(spanner(srcIP, destIP, 3)), component_count(components(srcIP, destIP)),
+            bloom_contains(bloom(srcIP, 50), 127.0.0.77) FROM IP GROUP BY tumble(50s) AS t;
+        QUERY sampled: SELECT t, srcIP, sum(len) AS n, sample_weight() FROM IP GROUP BY tumble(100s) AS t, srcIP SAMPLE 9 BY n;
+        QUERY cleaned: SELECT t, srcIP, count(*), count$(*) FROM IP GROUP BY tumble(100s) AS t, srcIP
+            CLEANING_WHEN count_distinct$(*) > 20 CLEANING_BY count(*) > 2;
+        QUERY novel: SELECT time, first_seen(srcIP, 20s, 5s, 100) OVER (ORDER BY timestamp) FROM UDP";
+    let packets: Vec<_> =
+        (0..).zip(heavy_flow_traffic()).map(|(index, packet)| Packet { time: packet.time + index, ..packet }).collect();
+    let cluster = Cluster { program, ..Cluster::new("extended", queries, 3, "") };
+    cluster.run_through_crash(&nats, &split_round_robin(&pcap(&packets), 3), "--checkpoint 1ms", 3);
+    let expected = sort_by_query(cluster.single_host_rows(&pcap(&packets)));
+    assert!(expected.len() > 100);
+    assert_same_rows(&sort_by_query(cluster.rows()), &expected, "registered aggregates");
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod rejection;
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::Command;
 
 use nats::Nats;
@@ -24,6 +25,8 @@ const FIRST_PEER_PORT: usize = 7001;
 
 /// Starts sensors and aggregators that share one cluster log.
 struct Cluster {
+    /// The wireql binary that the sensors and the aggregators run.
+    program: PathBuf,
     /// The working directory of every process. The queries are in `q.gsql`, and the aggregators write to `rows` and
     /// `events`.
     dir: TestDir,
@@ -78,6 +81,7 @@ fn finish_all(processes: impl IntoIterator<Item = RunningCommand>) -> Vec<RunOut
 impl Cluster {
     fn new(name: &str, queries: &str, expected_sensors: usize, extra_flags: &str) -> Cluster {
         Cluster {
+            program: BINARY.into(),
             dir: TestDir::with_file("q.gsql", queries),
             common_flags: format!("q.gsql --cluster {name} {extra_flags}"),
             name: name.into(),
@@ -95,7 +99,7 @@ impl Cluster {
 
     /// Starts the sensor named `s{index}`.
     fn start_sensor(&self, index: usize, flags: &str) -> RunningCommand {
-        self.spawn(Command::new(BINARY), &format!("sensor {} --sensor s{index} {flags}", self.common_flags))
+        self.spawn(Command::new(&self.program), &format!("sensor {} --sensor s{index} {flags}", self.common_flags))
     }
 
     /// Starts `count` aggregators as peers. The first aggregator writes the rows.
@@ -106,14 +110,15 @@ impl Cluster {
             "aggregate {} --sensors {sensors} --peers {peers} -o rows --events events {flags}",
             self.common_flags
         );
-        (0..count).map(|index| self.spawn(Command::new(BINARY), &format!("{flags} --peer {index}"))).collect()
+        (0..count).map(|index| self.spawn(Command::new(&self.program), &format!("{flags} --peer {index}"))).collect()
     }
 
     /// Runs the queries over `file` in a single process, and returns the rows that the cluster should produce.
     /// The alert events of this reference run go to the file `own-events`.
     fn single_host_rows(&self, file: &[u8]) -> Vec<Value> {
         self.dir.write("whole", file);
-        self.dir.run(&format!("run {} -r whole --events own-events", self.common_flags), &[]).rows()
+        let flags = format!("run {} -r whole --events own-events", self.common_flags);
+        self.spawn(Command::new(&self.program), &flags).finish().assert_success().rows()
     }
 
     /// Returns the rows written so far, without duplicates and without their `row_id` field.

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 use wireql_traffic::packets::{Packet, Random, START, host, host6, pcap};
+use wireql_traffic::payloads::{DNS_QUERY, dns_message, udp_packet};
 
 use crate::support::command::TestDir;
 
@@ -224,4 +225,20 @@ fn ipv4_ipv6_and_null_addresses_can_share_a_batch() {
         row
     };
     assert_eq!(dir.run("query -r in.pcap", &[query]).rows(), Vec::from_iter(hosts.iter().map(expected_row)));
+}
+
+#[test]
+fn domain_suffix_finds_the_longest_listed_suffix_at_a_label_boundary() {
+    let names = ["example.com", "WWW.Example.COM", "a.cdn.example.com", "notexample.com", "com", "x.video.test"];
+    let packets = (0..).zip(names).map(|(index, name)| Packet {
+        time: START + index,
+        ..udp_packet(host(1), host(2), (4000, 53), dns_message(DNS_QUERY, name, &[]))
+    });
+    let dir = TestDir::with_file("in", pcap(&Vec::from_iter(packets)));
+    dir.write("sites.csv", "domain,owner\nExample.com.,Shop\ncdn.example.com,Cache\n*.video.test,Video\n");
+    let query = "TABLE sites (domain string, owner string) FROM 'sites.csv';
+        SELECT owner FROM DNS LEFT JOIN sites ON sites.domain = domain_suffix(qname, sites)";
+    let rows = dir.run("query -r in", &[query]).rows();
+    let owners = Vec::from_iter(rows.iter().map(|row| row["owner"].as_str().unwrap_or("-")));
+    assert_eq!(owners, ["Shop", "Shop", "Cache", "-", "-", "Video"]);
 }

@@ -1,5 +1,6 @@
 //! Reading capture files and table files.
 
+mod included_files;
 mod input_clock;
 mod mirror_ports;
 mod multiple_files;

@@ -8,10 +8,10 @@ use regex::Regex;
 /// The top-level modules, from the top layer down. A module may import only from the layers below its own.
 /// `docs/architecture.md` describes them in the same order.
 const LAYERS: &[&[&str]] = &[
-    &["bench", "cli", "fuzzing"],
+    &["bench", "cli", "engine", "fuzzing"],
     &["cluster", "console", "doctor"],
     &["runtime"],
-    &["metrics"],
+    &["metrics", "registry"],
     &["incident"],
     &["alert"],
     &["dataset"],
@@ -20,7 +20,7 @@ const LAYERS: &[&[&str]] = &[
     &["sql"],
     &["storage"],
     &["bgp", "packet", "sketch"],
-    &["log", "tls"],
+    &["extension", "log", "tls"],
     &["threads", "types"],
 ];
 

@@ -2,3 +2,6 @@
 
 mod connections;
 mod dns_tls_http;
+mod http_responses;
+mod quic;
+mod tcp_health;

@@ -32,6 +32,15 @@ pub fn has_program(name: &str) -> bool {
     is_found
 }
 
+/// Returns the program that `examples/NAME.rs` builds, and reports the test as skipped if it has not been built.
+pub fn example_program(name: &str) -> Option<PathBuf> {
+    let path = PathBuf::from(BINARY).with_file_name("examples").join(name);
+    if !path.is_file() {
+        skip("the examples are built only by a `cargo test` that selects no target");
+    }
+    path.is_file().then_some(path)
+}
+
 /// Repeats a read that a signal interrupted. A socket with a timeout is not restarted after another test's child exits.
 pub fn uninterrupted<T>(mut read: impl FnMut() -> std::io::Result<T>) -> std::io::Result<T> {
     loop {

@@ -5,6 +5,7 @@ pub mod browser;
 pub mod command;
 #[cfg(target_os = "linux")]
 pub mod http;
+pub mod library;
 #[cfg(target_os = "linux")]
 pub mod namespace;
 #[cfg(target_os = "linux")]

@@ -51,7 +51,24 @@ fn stream_seeds(stream: &[u8], offset: usize) -> Vec<Seed> {
 fn http_seeds() -> Vec<Seed> {
     let requests = b"POST /a HTTP/1.1\r\nHost: example.com:80\r\nUser-Agent: a\r\nReferer: b\r\n\
         Content-Length: 2\r\n\r\nabGET / HTTP/1.0\n\n";
-    stream_seeds(requests, 30)
+    let responses = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nabHTTP/1.0 404 Not Found\n\n";
+    [stream_seeds(requests, 30), stream_seeds(responses, 30)].concat()
+}
+
+/// The header of an Initial packet, and the frames of one: an ACK, and a ClientHello in two reordered CRYPTO frames.
+fn quic_seeds() -> Vec<Seed> {
+    let header = [b"\xc0\0\0\0\x01\x08original\x02id\0\x28", &[0; 40][..]].concat();
+    let hello = payloads::client_hello("example.com", 8, 999).split_off(5);
+    let (first, second) = hello.split_at(60);
+    let frames = [&[2, 1, 0, 0, 1, 6, 60, 0x40], &length_prefixed(1, second)[..], &[6, 0], &length_prefixed(1, first)];
+    vec![frames.concat(), segments(Transport::Udp, &[&header])]
+}
+
+/// A graph with one edge, and a Bloom filter with one value.
+fn synopsis_seeds() -> Vec<Seed> {
+    let words = |words: &[u32]| Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));
+    let graph = [&b"G\x01\x01"[..], &words(&[2, 1, 0, 0, 1, 0, 0, 0, 2, 1, 2, 1, 0])].concat();
+    vec![graph, [&b"B\x01\0"[..], &words(&[1, 1, 0])].concat()]
 }
 
 /// One seed for each export format, with the same datagram twice.
@@ -68,7 +85,8 @@ fn flow_seeds(packets: &[Packet]) -> Vec<Seed> {
 
 /// The shipped query files.
 fn gsql_seeds() -> io::Result<Vec<Seed>> {
-    Path::new("queries").read_dir()?.map(|entry| std::fs::read(entry?.path())).collect()
+    let paths: Vec<_> = Path::new("queries").read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
+    paths.iter().filter(|path| path.is_file()).map(std::fs::read).collect()
 }
 
 fn table_seeds() -> Vec<Seed> {
@@ -130,6 +148,8 @@ fn main() -> io::Result<()> {
         ("dns", dns_seeds()),
         ("tls", stream_seeds(&payloads::client_hello("example.com", 200, 150), 99)),
         ("http", http_seeds()),
+        ("quic", quic_seeds()),
+        ("synopses", synopsis_seeds()),
         ("flows", flow_seeds(&packets)),
         ("gsql", gsql_seeds()?),
         ("tables", table_seeds()),

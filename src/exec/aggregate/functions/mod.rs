@@ -10,6 +10,7 @@
 //! | `statistics` | Sums of floats, variance, skewness and kurtosis | A heap state |
 //! | `value_counts` | Percentiles, entropy, modes and heavy hitters | A heap state |
 //! | `sketches`, `rollups` | `count_min` and `kmv`; `hll` and `quantile_sketch` | A heap state |
+//! | `registered` | The aggregates of the public interface, such as `bloom` and `spanner` | Words in the group, or a heap state |
 //!
 //! A function with a heap state implements the simpler, row-at-a-time trait in `heap`.
 
@@ -19,6 +20,7 @@ mod extreme;
 mod fold;
 mod heap;
 mod null_count;
+mod registered;
 mod rollups;
 mod sketches;
 mod statistics;
@@ -27,6 +29,7 @@ mod value_counts;
 
 pub use self::fold::Fold;
 use self::heap::OnHeap;
+pub use self::registered::AggregateFactory;
 use super::function::{AggregateFunction, FunctionOptions};
 use crate::sql::physical::{Aggregate, AggregateKind, CountsOutput};
 use crate::types::Type;
@@ -39,6 +42,7 @@ pub fn build(aggregate: &Aggregate, options: FunctionOptions) -> Box<dyn Aggrega
     match aggregate.kind {
         CountRows | Count => Box::new(count::Count::new(aggregate)),
         SampleRate => Box::new(count::SampleRate),
+        Registered(definition) => registered::build(definition),
         Sum | Average | Margin(_) if is_float => OnHeap::boxed(aggregate, statistics::FloatSum(aggregate.kind)),
         Margin(_) => Box::new(count::Margin),
         Sum | Average => Box::new(sum::IntegerSum::new(aggregate, options)),

@@ -189,6 +189,12 @@ impl Connection {
         self.status & (status::SYN_SEEN | status::HANDSHAKE_DONE) == status::SYN_SEEN
     }
 
+    /// Returns the number of packets after the first, if the client's SYN has been seen and no row has been emitted.
+    pub fn packets_since_syn(&self) -> Option<u64> {
+        let is_known = self.status & (status::SYN_SEEN | status::REPORTED) == status::SYN_SEEN;
+        is_known.then(|| (self.packets[CLIENT] + self.packets[SERVER]).saturating_sub(1))
+    }
+
     /// Returns the duration of the handshake, if it is done.
     #[inline]
     pub fn handshake(&self) -> Option<i64> {

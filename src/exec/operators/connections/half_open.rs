@@ -128,7 +128,16 @@ mod tests {
     use crate::packet::flag::{ACK, SYN};
 
     fn packet(time: i64, sender: u8, tcp_flags: u8, bytes: u32) -> Packet {
-        Packet { time, bytes, sequence_number: 7, ports: [40_000, 443], protocol: TCP, tcp_flags, sender }
+        Packet {
+            header_bytes: 0,
+            time,
+            bytes,
+            sequence_number: 7,
+            ports: [40_000, 443],
+            protocol: TCP,
+            tcp_flags,
+            sender,
+        }
     }
 
     #[test]

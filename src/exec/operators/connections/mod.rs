@@ -12,6 +12,7 @@
 //! - `packet` defines the connection key and the record, and `packer` builds the records in a worker.
 //! - `connection` is the state machine of one connection, and `half_open` is the compact form in which it starts.
 //! - `table` holds the connections of one form and their timers, and `flood_targets` chooses those that end early.
+//! - `health` counts a connection's retransmissions and measures its round-trip times, in a table of its own.
 //! - `tracker` orders the packets of one IP version, and applies them to its two tables.
 //! - `operator` emits the rows, which `row` writes, and keeps the state within its memory limit.
 //!
@@ -19,10 +20,12 @@
 //!
 //! ```text
 //! input    second | flow hash | source address | destination address | source port | destination port | protocol
-//!                 | bytes | TCP flags | sequence number | time | arrival watermark | ordinal
+//!                 | bytes | TCP flags | sequence number | time | arrival watermark | ordinal [| data length]
 //! results  second | flow hash | the columns of CONN... | history start
 //! saved    0      | flow hash | the bytes of a `ConnectionRow` or of a `SavedPacket`
 //! ```
+//!
+//! The data length is present, and a saved connection has its TCP health appended, only if a query reads the health.
 //!
 //! Only the sensors of a cluster send the input as ordinary rows. A result column that no reader needs stays empty.
 //!
@@ -32,6 +35,7 @@
 mod connection;
 mod flood_targets;
 mod half_open;
+mod health;
 mod operator;
 mod packer;
 mod packet;

@@ -10,6 +10,7 @@ use crate::exec::context::ExecContext;
 use crate::exec::memory::{Eviction, EvictionScope};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
 use crate::exec::saved_state::{SavedPart, side};
+use crate::packet::schema::TCP_HEALTH;
 use crate::sql::physical::{ConnectionTracking, Stage, connection_output_fields};
 use crate::types::time::{CLOCK_STEPPED_BACK, END, Interval, SECOND, START};
 use crate::types::{Batch, Column, ScalarRef, Type};
@@ -60,31 +61,31 @@ fn tracker_index(key: &ConnectionKey) -> usize {
     if key.ip_version == 6 { IPV6_RECORDS } else { IPV4_RECORDS }
 }
 
-/// Writes structs to a batch of saved state, one in each row.
-fn write_saved_structs<T: bytemuck::Pod>(items: impl Iterator<Item = T>, flow_hash: impl Fn(&T) -> i64) -> Batch {
+/// Writes a batch of saved state, given the flow hash and the bytes of each row.
+fn write_saved(items: impl Iterator<Item = (i64, Vec<u8>)>) -> Batch {
     let mut saved = Batch::default();
     saved.reset([Type::Integer, Type::Integer, Type::String].into_iter());
-    for item in items {
+    for (flow_hash, bytes) in items {
         // The first column is a placeholder that keeps the flow hash, which is the shard key, in its usual column.
         saved.columns[0].push(ScalarRef::Inline(0));
-        saved.columns[1].push(ScalarRef::Inline(flow_hash(&item)));
-        saved.columns[2].push(ScalarRef::Bytes(bytemuck::bytes_of(&item)));
+        saved.columns[1].push(ScalarRef::Inline(flow_hash));
+        saved.columns[2].push(ScalarRef::Bytes(&bytes));
         saved.len += 1;
     }
     saved
 }
 
-/// Reads back some of the structs in the last column of a batch that [`write_saved_structs`] wrote.
-fn read_saved_structs<T: bytemuck::Pod>(structs: &Column, rows: &[u32]) -> impl DoubleEndedIterator<Item = T> {
-    rows.iter().filter_map(|&row| bytemuck::try_pod_read_unaligned(structs.scalar(row as usize).as_bytes()).ok())
+/// Returns the bytes of some rows in the last column of a batch that [`write_saved`] wrote.
+fn read_saved<'a>(structs: &'a Column, rows: &[u32]) -> impl DoubleEndedIterator<Item = &'a [u8]> {
+    rows.iter().map(|&row| structs.scalar(row as usize).as_bytes())
 }
 
 impl Connections {
     pub fn new(stage: &Stage, timeouts: ConnectionTracking, context: &ExecContext) -> Connections {
-        Connections {
+        let mut connections = Connections {
             timeouts,
             result_types: stage.columns.iter().map(|column| column.key.ty).chain([Type::Integer]).collect(),
-            read_fields: read_fields(stage),
+            read_fields: Vec::new(),
             batch_rows: context.batch_rows,
             trackers: [
                 Box::new(Tracker::<IPV4_KEY_WORDS>::new(timeouts)),
@@ -93,7 +94,13 @@ impl Connections {
             pending_rows: PendingRows::new(),
             rows: Vec::new(),
             ended_early: 0,
-        }
+        };
+        connections.rebind(stage);
+        connections
+    }
+
+    fn tracks_health(&self) -> bool {
+        self.read_fields.iter().any(|(_, field)| TCP_HEALTH.contains(field))
     }
 
     /// Empties `out` for the rows of one second.
@@ -253,9 +260,9 @@ impl Operator for Connections {
     fn accept(&mut self, input: OperatorInput) {
         match (input.side, input.columns) {
             (side::CONNECTIONS, [.., structs]) => {
-                for row in read_saved_structs::<ConnectionRow>(structs, input.rows) {
+                for (row, health) in read_saved(structs, input.rows).filter_map(ConnectionRow::read_saved) {
                     if row.time == STILL_OPEN {
-                        self.trackers[tracker_index(&row.key)].restore_connection(&row);
+                        self.trackers[tracker_index(&row.key)].restore_connection(&row, health);
                     } else {
                         self.pending_rows.push(row);
                     }
@@ -263,7 +270,9 @@ impl Operator for Connections {
             }
             (side::PENDING_PACKETS, [.., structs]) => {
                 // A run is saved with its last packet first.
-                let packets = read_saved_structs::<SavedPacket>(structs, input.rows).rev();
+                let packets = read_saved(structs, input.rows)
+                    .rev()
+                    .filter_map(|bytes| bytemuck::try_pod_read_unaligned::<SavedPacket>(bytes).ok());
                 let (ipv6, ipv4): (Vec<_>, Vec<_>) =
                     packets.partition(|packet| tracker_index(&packet.key) == IPV6_RECORDS);
                 self.trackers[IPV4_RECORDS].restore_packets(&ipv4);
@@ -336,22 +345,28 @@ impl Operator for Connections {
 
     fn save_part(&self, part: &SavedPart) -> Batch {
         let tracker = TRACKER_PARTS.iter().position(|&pane| pane == part.pane).map(|index| &self.trackers[index]);
-        let mut rows: Vec<ConnectionRow> = match tracker {
+        let rows: Vec<ConnectionRow> = match tracker {
             Some(tracker) if part.side == side::PENDING_PACKETS => {
                 let packets = tracker.queued_packets(part.items.start);
-                return write_saved_structs(packets.into_iter().rev(), |packet| packet.flow_hash);
+                return write_saved(
+                    packets.iter().rev().map(|packet| (packet.flow_hash, bytemuck::bytes_of(packet).into())),
+                );
             }
             Some(tracker) => part.items.clone().filter_map(|index| tracker.open_connection(index)).collect(),
             None => self.pending_rows.by_second[&part.pane][part.items.clone()].into(),
         };
-        for row in &mut rows {
+        write_saved(rows.into_iter().map(|mut row| {
             row.connection.flow_hash = row.key.flow_hash();
-        }
-        write_saved_structs(rows.into_iter(), |row| row.connection.flow_hash)
+            let mut bytes = Vec::new();
+            row.save(self.tracks_health(), tracker.and_then(|tracker| tracker.health_of(&row.key)), &mut bytes);
+            (row.connection.flow_hash, bytes)
+        }))
     }
 
     fn rebind(&mut self, stage: &Stage) {
         self.read_fields = read_fields(stage);
+        let tracks_health = self.tracks_health();
+        self.trackers.iter_mut().for_each(|tracker| tracker.set_tracks_health(tracks_health));
     }
 
     fn bytes(&self) -> usize {
@@ -359,6 +374,7 @@ impl Operator for Connections {
             + self.table_bytes(Form::Full)
             + self.queued_bytes()
             + self.pending_rows.bytes()
+            + self.trackers.iter().map(|tracker| tracker.health_bytes()).sum::<usize>()
     }
 
     /// The tables grow by one batch of packets at a time.
@@ -372,6 +388,8 @@ impl Operator for Connections {
         self.evict_pending_rows(max_bytes / 4, evictions);
         let other_bytes = self.queued_bytes() + self.pending_rows.bytes();
         let table_budget = (max_bytes / 4 * 3).saturating_sub(other_bytes).max(max_bytes / 2);
+        // The health of a connection can take twice as much memory as the connection.
+        let table_budget = if self.tracks_health() { table_budget / 3 } else { table_budget };
         let mut dropped = self.limit_tables(table_budget);
 
         // If too many packets are queued, the oldest are processed without waiting for earlier packets. No packet is

@@ -3,7 +3,7 @@
 //! A batch of records is not an ordinary batch. It has `is_partial` set, and its two columns hold the words of the IPv4
 //! records and of the IPv6 records. `len` is the number of records in both.
 
-use super::packet::{IPV4_KEY_WORDS, IPV6_KEY_WORDS, RECORD_TAIL_WORDS, counts_word, header_word};
+use super::packet::{IPV4_KEY_WORDS, IPV6_KEY_WORDS, RECORD_TAIL_WORDS, counts_word, header_bytes_bits, header_word};
 use crate::sql::physical::connection_hash;
 use crate::types::address::IPV6_BYTES;
 use crate::types::{Batch, Column, ScalarRef, Type, hash, simd};
@@ -48,7 +48,10 @@ impl ConnectionPacker {
             batch.columns[IPV4_RECORDS].words.reserve(rows.len() / shard_count * (IPV4_KEY_WORDS + RECORD_TAIL_WORDS));
         }
         let [_, _, sources, destinations, integers @ ..] = columns else { return };
-        let Some(integers) = integers.first_chunk::<9>() else { return };
+        let Some((integers, data_lengths)) = integers.split_first_chunk::<9>() else { return };
+        let header_bits = |data_lengths: &Column, row: usize| {
+            header_bytes_bits((integers[3].words[row] - data_lengths.words[row]).max(0) as u64) as i64
+        };
         let len = sources.len();
         let [source_ports, destination_ports, protocols, bytes, flags, sequences, times, watermarks, ordinals] =
             integers.map(|column| &column.words[..len]);
@@ -72,6 +75,9 @@ impl ConnectionPacker {
                     let ports = [first & 0xffff, second & 0xffff];
                     headers[row] =
                         header_word(ports, protocols[row] as u64, flags[row] as u64, source > destination) as i64;
+                }
+                if let [data_lengths] = data_lengths {
+                    headers.iter_mut().enumerate().for_each(|(row, header)| *header |= header_bits(data_lengths, row));
                 }
                 for (counts, (&bytes, &sequence)) in counts.iter_mut().zip(bytes.iter().zip(sequences)) {
                     *counts = counts_word(bytes as u32, sequence as u32) as i64;
@@ -111,7 +117,8 @@ impl ConnectionPacker {
             let is_swapped = endpoints[0] > endpoints[1];
             let (first, second) = (endpoints[usize::from(is_swapped)], endpoints[usize::from(!is_swapped)]);
             let header = header_word([first.1, second.1], protocols[row] as u64, flags[row] as u64, is_swapped);
-            let key = [(first.0 >> 64) as i64, first.0 as i64, (second.0 >> 64) as i64, second.0 as i64, header as i64];
+            let header = header as i64 | data_lengths.first().map_or(0, |data_lengths| header_bits(data_lengths, row));
+            let key = [(first.0 >> 64) as i64, first.0 as i64, (second.0 >> 64) as i64, second.0 as i64, header];
             let addresses = [ScalarRef::Bytes(&source), ScalarRef::Bytes(&destination)];
             let batch = &mut batches[shard_of(addresses, ports, hash_start, shard_count)];
             batch.columns[IPV6_RECORDS].words.extend(key);

@@ -5,7 +5,7 @@
 //! a key followed by three words:
 //!
 //! ```text
-//! | addresses ... | ports, protocol, TCP flags, sender | bytes, sequence number | time | ordinal |
+//! | addresses ... | ports, protocol, TCP flags, sender, header length | bytes, sequence number | time | ordinal |
 //! ```
 
 use bytemuck::{Pod, Zeroable};
@@ -22,11 +22,12 @@ pub const IPV6_KEY_WORDS: usize = 5;
 /// The number of words in a record after its key.
 pub const RECORD_TAIL_WORDS: usize = 3;
 
-// The positions of the fields in the last word of a key. In a record, that word also holds the flags and the sender.
+// The positions of the fields in the last word of a key. In a record, that word also holds three more fields.
 const SECOND_PORT_SHIFT: u32 = 16;
 const PROTOCOL_SHIFT: u32 = 32;
 const FLAGS_SHIFT: u32 = 40;
 const SENDER_SHIFT: u32 = 48;
+const HEADER_BYTES_SHIFT: u32 = 49;
 const KEY_MASK: u64 = (1 << FLAGS_SHIFT) - 1;
 
 /// The fields of a packet that change its connection.
@@ -41,6 +42,8 @@ pub struct Packet {
     pub tcp_flags: u8,
     /// The index of the key's endpoint that sent the packet.
     pub sender: u8,
+    /// The length of the IP and TCP headers. It is 0 unless a query reads the connections' health.
+    pub header_bytes: u16,
 }
 
 impl Packet {
@@ -62,6 +65,7 @@ impl Packet {
             protocol: (header >> PROTOCOL_SHIFT) as u8,
             tcp_flags: (header >> FLAGS_SHIFT) as u8,
             sender: (header >> SENDER_SHIFT) as u8 & 1,
+            header_bytes: (header >> HEADER_BYTES_SHIFT) as u16,
         }
     }
 }
@@ -75,6 +79,12 @@ pub fn header_word([first_port, second_port]: [u64; 2], protocol: u64, tcp_flags
         | protocol << PROTOCOL_SHIFT
         | tcp_flags << FLAGS_SHIFT
         | u64::from(is_from_second) << SENDER_SHIFT
+}
+
+/// Returns the bits of that word that hold [`Packet::header_bytes`].
+#[inline(always)]
+pub fn header_bytes_bits(header_bytes: u64) -> u64 {
+    header_bytes.min(u64::MAX >> HEADER_BYTES_SHIFT) << HEADER_BYTES_SHIFT
 }
 
 /// Returns the word of a record that follows its key.
@@ -165,13 +175,15 @@ pub struct SavedPacket {
     sequence_number: u32,
     tcp_flags: u8,
     sender: u8,
-    padding: [u8; 6],
+    header_bytes: u16,
+    padding: [u8; 4],
 }
 
 impl SavedPacket {
     pub fn from_record<const K: usize>(record: &[u64]) -> SavedPacket {
         let key = ConnectionKey::from_words(&key_of_record::<K>(record));
-        let Packet { time, bytes, sequence_number, tcp_flags, sender, .. } = Packet::from_record::<K>(record);
+        let Packet { time, bytes, sequence_number, tcp_flags, sender, header_bytes, .. } =
+            Packet::from_record::<K>(record);
         let ordinal = ordinal_of_record::<K>(record);
         SavedPacket {
             key,
@@ -182,14 +194,16 @@ impl SavedPacket {
             sequence_number,
             tcp_flags,
             sender,
-            padding: [0; 6],
+            header_bytes,
+            padding: [0; 4],
         }
     }
 
     /// Appends the packet's record. `K` must be the key length for the packet's IP version.
     pub fn push_record<const K: usize>(&self, records: &mut Vec<u64>) {
         let SavedPacket { key, time, bytes, sequence_number, tcp_flags, sender, .. } = *self;
-        let header = header_word(key.ports.map(u64::from), key.protocol.into(), tcp_flags.into(), sender != 0);
+        let header = header_word(key.ports.map(u64::from), key.protocol.into(), tcp_flags.into(), sender != 0)
+            | header_bytes_bits(self.header_bytes.into());
         records.extend(&key.to_words::<K>()[..K - 1]);
         records.extend([header, counts_word(bytes, sequence_number), time as u64, self.ordinal as u64]);
     }

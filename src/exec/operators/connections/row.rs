@@ -5,10 +5,13 @@ use std::collections::BTreeMap;
 use bytemuck::{Pod, Zeroable};
 
 use super::connection::{CLIENT, Connection, SERVER};
+use super::health::{HealthReport, TcpHealth};
 use super::packet::{ConnectionKey, TCP};
 use crate::packet::schema::{field, record_field};
 use crate::types::time::{SECOND, START};
 use crate::types::{Column, ScalarRef};
+
+const BYTES_WITHOUT_HEALTH: usize = std::mem::offset_of!(ConnectionRow, health);
 
 /// A copy of a connection that is waiting to be emitted as a row. The layout is stored in checkpoints.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -20,19 +23,41 @@ pub struct ConnectionRow {
     pub time: i64,
     /// 1 for a connection's last row and 0 for an interim row. A `Pod` type cannot hold a `bool`.
     is_final: i64,
+    /// All zeros unless a query reads the health. It is then also saved.
+    pub health: HealthReport,
 }
 
 impl ConnectionRow {
     /// Returns the row of a connection that continues.
     #[inline(always)]
     pub fn new_interim(key: &[u64], connection: Connection, time: i64) -> ConnectionRow {
-        ConnectionRow { key: ConnectionKey::from_words(key), connection, time, is_final: 0 }
+        ConnectionRow { key: ConnectionKey::from_words(key), connection, time, is_final: 0, health: Zeroable::zeroed() }
     }
 
     /// Returns the row of a connection that has ended.
     #[inline(always)]
     pub fn new_final(key: &[u64], connection: Connection, time: i64) -> ConnectionRow {
         ConnectionRow { is_final: 1, ..ConnectionRow::new_interim(key, connection, time) }
+    }
+
+    pub fn is_final(&self) -> bool {
+        self.is_final != 0
+    }
+
+    /// Appends the saved form of the row. The health of an open connection follows the row's own bytes.
+    pub fn save(&self, has_health: bool, open_health: Option<TcpHealth>, out: &mut Vec<u8>) {
+        out.extend(
+            &bytemuck::bytes_of(self)[..if has_health { size_of::<ConnectionRow>() } else { BYTES_WITHOUT_HEALTH }],
+        );
+        out.extend(open_health.iter().flat_map(bytemuck::bytes_of));
+    }
+
+    /// Reads what [`Self::save`] wrote.
+    pub fn read_saved(saved: &[u8]) -> Option<(ConnectionRow, Option<TcpHealth>)> {
+        let (own, rest) = saved.split_at(saved.len().min(size_of::<ConnectionRow>()));
+        let mut row = ConnectionRow::zeroed();
+        bytemuck::bytes_of_mut(&mut row)[..own.len()].copy_from_slice(own);
+        (own.len() >= BYTES_WITHOUT_HEALTH).then(|| (row, bytemuck::try_pod_read_unaligned(rest).ok()))
     }
 
     /// Returns the index in the key of the endpoint that has a role, which is [`CLIENT`] or [`SERVER`].
@@ -55,7 +80,9 @@ pub fn write_field(rows: &[ConnectionRow], field_index: usize, column: &mut Colu
         | field::DESTINATION_PORT
         | record_field::DEST_PACKETS
         | record_field::DEST_BYTES
-        | record_field::DEST_FLAGS => SERVER,
+        | record_field::DEST_FLAGS
+        | record_field::DEST_RETRANSMISSIONS
+        | record_field::SERVER_RTT => SERVER,
         _ => CLIENT,
     };
     match field_index {
@@ -76,6 +103,12 @@ pub fn write_field(rows: &[ConnectionRow], field_index: usize, column: &mut Colu
         record_field::SRC_BYTES | record_field::DEST_BYTES => write!(|row| row.connection.bytes[role]),
         record_field::SRC_FLAGS | record_field::DEST_FLAGS => {
             write!(|row| (row.key.protocol == TCP).then_some(u64::from(row.connection.tcp_flags[role])));
+        }
+        record_field::SRC_RETRANSMISSIONS | record_field::DEST_RETRANSMISSIONS => {
+            write!(|row| (row.key.protocol == TCP).then_some(u64::from(row.health.retransmissions[role])));
+        }
+        record_field::CLIENT_RTT | record_field::SERVER_RTT => {
+            column.extend(rows.iter().map(|row| row.health.round_trip_ns[role].get()));
         }
         record_field::START_TIME => write!(|row| row.connection.first_time as u64),
         record_field::DURATION => write!(|row| (row.connection.last_time - row.connection.first_time) as u64),

@@ -2,17 +2,19 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::collections::hash_map::Entry;
 
 use super::connection::Connection;
 use super::flood_targets::FloodTargets;
 use super::half_open::HalfOpen;
-use super::packet::{ConnectionKey, Packet, RECORD_TAIL_WORDS, SavedPacket, key_of_record, ordinal_of_record};
+use super::health::TcpHealth;
+use super::packet::{ConnectionKey, Packet, RECORD_TAIL_WORDS, SavedPacket, TCP, key_of_record, ordinal_of_record};
 use super::row::{ConnectionRow, PendingRows};
 use super::table::{ConnectionTable, StoredConnection};
 use crate::exec::hash_table::WordBuffer;
 use crate::sql::physical::ConnectionTracking;
 use crate::types::time::END;
-use crate::types::{hash, simd};
+use crate::types::{SeededHashMap, hash, simd};
 
 /// The number of packets whose connections are prefetched together, so that their cache misses overlap.
 const PREFETCH_BLOCK_LEN: usize = 64;
@@ -94,7 +96,14 @@ pub trait ConnectionTracker: Send {
 
     fn queued_packets(&self, run_index: usize) -> Vec<SavedPacket>;
 
-    fn restore_connection(&mut self, row: &ConnectionRow);
+    fn restore_connection(&mut self, row: &ConnectionRow, health: Option<TcpHealth>);
+
+    /// Starts or stops tracking the health of TCP connections.
+    fn set_tracks_health(&mut self, tracks_health: bool);
+
+    fn health_of(&self, key: &ConnectionKey) -> Option<TcpHealth>;
+
+    fn health_bytes(&self) -> usize;
 
     fn restore_packets(&mut self, packets: &[SavedPacket]);
 }
@@ -112,6 +121,8 @@ pub struct Tracker<const K: usize> {
     /// The size to which the table of half-open connections is limited, or `usize::MAX`.
     max_half_open_bytes: usize,
     flood_targets: FloodTargets,
+    /// The health of the open connections that have any, if a query reads it.
+    health: Option<SeededHashMap<[u64; K], TcpHealth>>,
 }
 
 impl<const K: usize> Tracker<K> {
@@ -128,6 +139,7 @@ impl<const K: usize> Tracker<K> {
             full: ConnectionTable::new(seed),
             max_half_open_bytes: usize::MAX,
             flood_targets: FloodTargets::new(seed),
+            health: None,
         }
     }
 
@@ -136,7 +148,47 @@ impl<const K: usize> Tracker<K> {
         (self.max_half_open_bytes / ConnectionTable::<K, HalfOpen>::BYTES_PER_ENTRY / 2).max(1)
     }
 
+    /// The slower counterpart of [`Self::process_records`], which also tracks the health.
+    #[inline(never)]
+    fn process_records_with_health(&mut self, records: &[u64], rows: &mut PendingRows) {
+        let mut due_rows = PendingRows::new();
+        for record in records.chunks_exact(Self::RECORD_WORDS) {
+            let (key, packet) = (key_of_record(record), Packet::from_record::<K>(record));
+            let connection = self.process_packet(self.full.entries().hash(&key), &key, &packet, &mut due_rows);
+            while let Some((_, mut due)) = due_rows.by_second.pop_first() {
+                self.report_health(&mut due);
+                due.into_iter().for_each(|row| rows.push(row));
+            }
+
+            let Some(table) = self.health.as_mut().filter(|_| packet.protocol == TCP) else { continue };
+            let health = match table.entry(key) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) if let Some(health) = TcpHealth::start(&connection, &packet) => {
+                    entry.insert(health)
+                }
+                Entry::Vacant(_) => continue,
+            };
+            health.add_packet(&packet, usize::from(packet.sender != connection.client_endpoint));
+        }
+    }
+
+    /// Fills in the health of some new rows, and forgets the health of the connections that have ended.
+    fn report_health(&mut self, rows: &mut [ConnectionRow]) {
+        let Some(table) = &mut self.health else { return };
+        for row in rows {
+            if let Entry::Occupied(mut entry) = table.entry(row.key.to_words()) {
+                row.health = entry.get_mut().take_report();
+                if row.is_final() {
+                    entry.remove();
+                }
+            }
+        }
+    }
+
     fn process_records(&mut self, records: &[u64], rows: &mut PendingRows) {
+        if self.health.is_some() {
+            return self.process_records_with_health(records, rows);
+        }
         simd::dispatch(
             #[inline(always)]
             || {
@@ -167,13 +219,14 @@ impl<const K: usize> Tracker<K> {
         );
     }
 
+    /// Returns the connection after the packet.
     #[inline(always)]
-    fn process_packet(&mut self, hash: u64, key: &[u64; K], packet: &Packet, rows: &mut PendingRows) {
+    fn process_packet(&mut self, hash: u64, key: &[u64; K], packet: &Packet, rows: &mut PendingRows) -> Connection {
         let full_position = self.full.find(hash, key);
         if let Some(stored) = full_position.and_then(|position| self.full.open_mut(position)) {
             let connection = apply_packet(key, *stored, packet, &self.timeouts, rows);
             self.full.store(full_position, hash, key, connection, connection.deadline(packet.protocol, &self.timeouts));
-            return;
+            return connection;
         }
 
         let position = self.half_open.find(hash, key);
@@ -189,12 +242,13 @@ impl<const K: usize> Tracker<K> {
         let deadline = connection.deadline(packet.protocol, &self.timeouts);
         if let Some(packed) = HalfOpen::pack(&connection) {
             self.half_open.store(position, hash, key, packed, deadline);
-            return;
+            return connection;
         }
         if let Some(position) = position.filter(|_| existing.is_some()) {
             self.half_open.remove(position);
         }
         self.full.store(full_position, hash, key, connection, deadline);
+        connection
     }
 }
 
@@ -285,26 +339,33 @@ impl<const K: usize> ConnectionTracker for Tracker<K> {
     }
 
     fn fire_timers(&mut self, form: Form, max_timers: usize, ends_all: bool, rows: &mut Vec<ConnectionRow>) {
+        let old_len = rows.len();
         let on_end =
             |key: &[u64], connection, deadline| rows.push(ConnectionRow::new_final(&key[..K], connection, deadline));
         match form {
             Form::HalfOpen => self.half_open.fire_timers(max_timers, ends_all, &self.timeouts, on_end),
             Form::Full => self.full.fire_timers(max_timers, ends_all, &self.timeouts, on_end),
         }
+        self.report_health(&mut rows[old_len..]);
     }
 
     fn end_half_open_early(&mut self, max_connections: usize, rows: &mut Vec<ConnectionRow>) {
+        let old_len = rows.len();
         let is_spared = |key: &[u64], connection: &Connection, is_room_plentiful| {
             self.flood_targets.is_spared(&ConnectionKey::from_words(&key[..K]), connection, is_room_plentiful)
         };
         let on_end =
             |key: &[u64], connection, deadline| rows.push(ConnectionRow::new_final(&key[..K], connection, deadline));
         self.half_open.end_early(max_connections, &self.timeouts, is_spared, on_end);
+        self.report_health(&mut rows[old_len..]);
     }
 
     fn compact(&mut self) {
         self.half_open.compact_if_half_ended(self.max_half_open_bytes.saturating_add(self.max_half_open_bytes / 8));
         self.full.compact_if_half_ended(usize::MAX);
+        if let Some(table) = self.health.as_mut().filter(|table| table.capacity() > 8 * table.len()) {
+            table.shrink_to(2 * table.len());
+        }
         if self.half_open.open_count() < self.max_half_open() / 4 {
             self.max_half_open_bytes = usize::MAX;
         }
@@ -361,6 +422,14 @@ impl<const K: usize> ConnectionTracker for Tracker<K> {
             ties_to_drop -= usize::from(is_dropped_tie);
             excess == 0 || (connection.eviction_weight() >= threshold && !is_dropped_tie)
         });
+        if let Some(table) = &mut self.health {
+            table.retain(|key, _| {
+                let hash = self.full.entries().hash(key);
+                self.full.find(hash, key).is_some()
+                    || self.half_open.find(hash, key).is_some_and(|position| self.half_open.open_at(position).is_some())
+            });
+            table.shrink_to_fit();
+        }
         open_count - self.full.open_count()
     }
 
@@ -401,8 +470,23 @@ impl<const K: usize> ConnectionTracker for Tracker<K> {
         run.remaining().chunks_exact(Self::RECORD_WORDS).map(SavedPacket::from_record::<K>).collect()
     }
 
-    fn restore_connection(&mut self, row: &ConnectionRow) {
+    fn set_tracks_health(&mut self, tracks_health: bool) {
+        self.health = tracks_health.then(|| self.health.take().unwrap_or_default());
+    }
+
+    fn health_of(&self, key: &ConnectionKey) -> Option<TcpHealth> {
+        self.health.as_ref()?.get(&key.to_words()).copied()
+    }
+
+    fn health_bytes(&self) -> usize {
+        self.health.as_ref().map_or(0, |table| table.capacity() / 7 * 8 * size_of::<([u64; K], TcpHealth)>())
+    }
+
+    fn restore_connection(&mut self, row: &ConnectionRow, health: Option<TcpHealth>) {
         let key = row.key.to_words::<K>();
+        if let Some((table, health)) = self.health.as_mut().zip(health) {
+            table.insert(key, health);
+        }
         let hash = self.full.entries().hash(&key);
         let connection = Connection { flow_hash: 0, ..row.connection };
         let deadline = connection.deadline(row.key.protocol, &self.timeouts);

@@ -23,6 +23,7 @@ use std::ops::Range;
 
 use super::partition_rows::PartitionRows;
 use crate::exec::aggregate::{AggregateState, Aggregates};
+use crate::extension::AggregateDefinition;
 use crate::sql::physical::{Aggregate, AggregateKind, WindowFrame};
 use crate::types::{Batch, Column, ScalarRef};
 
@@ -66,7 +67,12 @@ impl FrameAggregate {
             frame,
             has_small_state: !matches!(
                 aggregate.kind,
-                ValueCounts(_) | FrequentValues(_) | CountMin | HyperLogLog | Kmv
+                ValueCounts(_)
+                    | FrequentValues(_)
+                    | CountMin
+                    | HyperLogLog
+                    | Kmv
+                    | AggregateKind::Registered(AggregateDefinition { state_words: None, .. })
             ),
             last_result: Column::new(aggregate.result_type),
             deferred: VecDeque::new(),
@@ -86,22 +92,12 @@ impl FrameAggregate {
 
     /// Appends a state to `out`, as the encoded scalars of a partial aggregate.
     pub fn write_state(&self, state: &AggregateState, out: &mut Vec<u8>) {
-        let mut partial = self.new_partials();
-        state.write_partial(&self.aggregates, &mut partial.columns);
-        for column in &partial.columns {
-            column.scalar(0).encode(out);
-        }
+        state.encode(&self.aggregates, out);
     }
 
     /// Reads a state that [`Self::write_state`] wrote, and consumes only the scalars of that state.
-    pub fn read_state<'a>(&self, scalars: impl Iterator<Item = ScalarRef<'a>>) -> AggregateState {
-        let mut partial = self.new_partials();
-        for (column, scalar) in partial.columns.iter_mut().zip(scalars) {
-            column.push(scalar);
-        }
-        let mut state = self.new_state();
-        state.merge(&self.aggregates, &partial.column_refs(), 0);
-        state
+    pub fn read_state<'a>(&self, scalars: &mut impl Iterator<Item = ScalarRef<'a>>) -> AggregateState {
+        AggregateState::decode(&self.aggregates, scalars)
     }
 
     /// Appends the result for each new row, for a frame that starts at the beginning of the partition.
@@ -122,7 +118,7 @@ impl FrameAggregate {
             self.write_state(state, &mut encoded);
             let frames: VecDeque<_> = rows.frames(self.frame).map(|frame| next_row..frame.end.max(next_row)).collect();
             let uncovered = frames.back().cloned().unwrap_or_default();
-            self.defer(frames, arguments, self.read_state(ScalarRef::decode_all(&encoded)), out);
+            self.defer(frames, arguments, self.read_state(&mut ScalarRef::decode_all(&encoded)), out);
             self.add_rows(state, arguments, uncovered.clone());
             return uncovered.end;
         }

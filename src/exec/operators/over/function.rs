@@ -1,11 +1,12 @@
 //! Evaluates one window function over a partition, and defines the state that it keeps between panes.
 
 use super::ewma::EwmaState;
+use super::first_seen::FirstSeenState;
 use super::frame_aggregate::FrameAggregate;
 use super::partition_rows::PartitionRows;
 use crate::exec::aggregate::AggregateState;
 use crate::sql::physical::{WindowFrame, WindowFunction, WindowFunctionKind};
-use crate::types::{Column, ScalarRef, Type, Value, float_to_word};
+use crate::types::{Column, ScalarRef, Type, Value, float_to_word, hash};
 
 /// The state that one function keeps for one partition. Each kind of function uses at most two of the fields.
 #[derive(Default)]
@@ -18,12 +19,15 @@ pub struct FunctionState {
     /// For a cumulative aggregate, its state so far.
     aggregate: Option<AggregateState>,
     ewma: EwmaState,
+    /// For `first_seen`, its state from the first row on.
+    first_seen: Option<Box<FirstSeenState>>,
 }
 
 impl FunctionState {
     pub fn owned_bytes(&self) -> usize {
         self.first_value.as_ref().map_or(0, |value| value.as_scalar().as_bytes().len())
             + self.aggregate.as_ref().map_or(0, AggregateState::bytes)
+            + self.first_seen.as_ref().map_or(0, |state| state.bytes())
     }
 }
 
@@ -34,6 +38,9 @@ pub struct FunctionEvaluator {
     argument_columns: Vec<usize>,
     /// Present if the function is an aggregate.
     pub frame_aggregate: Option<FrameAggregate>,
+    hash_start: u64,
+    /// Whether `first_seen` has exceeded its capacity, until the operator takes the flag.
+    pub has_forgotten_early: bool,
 }
 
 impl FunctionEvaluator {
@@ -42,7 +49,13 @@ impl FunctionEvaluator {
             WindowFunctionKind::FrameAggregate(aggregate, frame) => Some(FrameAggregate::new(aggregate, frame, seed)),
             _ => None,
         };
-        FunctionEvaluator { kind: function.kind, argument_columns: function.arguments.clone(), frame_aggregate }
+        FunctionEvaluator {
+            kind: function.kind,
+            argument_columns: function.arguments.clone(),
+            frame_aggregate,
+            hash_start: hash::initial_state(seed),
+            has_forgotten_early: false,
+        }
     }
 
     /// Returns the aggregate if its frame starts at the beginning of the partition.
@@ -60,6 +73,7 @@ impl FunctionEvaluator {
     ///
     /// ```text
     /// counter | EWMA count | EWMA mean | EWMA variance | first value | partial aggregate... (only if cumulative)
+    ///         | the encoded state of `first_seen` (only for that function)
     /// ```
     pub fn write_state(&self, state: &FunctionState, out: &mut Vec<u8>) {
         let EwmaState { count, mean, variance } = state.ewma;
@@ -71,6 +85,9 @@ impl FunctionEvaluator {
             && let Some(aggregate_state) = &state.aggregate
         {
             aggregate.write_state(aggregate_state, out);
+        }
+        if matches!(self.kind, WindowFunctionKind::FirstSeen(_)) {
+            ScalarRef::Bytes(&state.first_seen.as_ref().map_or(Vec::new(), |state| state.encode())).encode(out);
         }
     }
 
@@ -84,7 +101,24 @@ impl FunctionEvaluator {
         // The value's type is not saved. Any type will do, because only the scalar is ever read.
         let first_value = scalars.next().map(|scalar| Value::new(Type::Integer, scalar));
         let aggregate = self.cumulative_aggregate().map(|aggregate| aggregate.read_state(scalars));
-        FunctionState { counter, first_value, aggregate, ewma: EwmaState { count, mean, variance } }
+        let first_seen = match self.kind {
+            WindowFunctionKind::FirstSeen(spec) => {
+                scalars.next().and_then(|saved| FirstSeenState::decode(spec, saved.as_bytes()))
+            }
+            _ => None,
+        };
+        FunctionState {
+            counter,
+            first_value,
+            aggregate,
+            ewma: EwmaState { count, mean, variance },
+            first_seen: first_seen.map(Box::new),
+        }
+    }
+
+    /// Returns how long ago a lost row could still change a result, if that does not depend on the number of rows.
+    pub fn lookback_ns(&self) -> Option<i64> {
+        if let WindowFunctionKind::FirstSeen(spec) = self.kind { Some(2 * spec.memory_ns) } else { None }
     }
 
     /// Returns how many rows back a lost row could still change a result, given the number of rows in the tail.
@@ -95,6 +129,7 @@ impl FunctionEvaluator {
         match self.kind {
             WindowFunctionKind::Ewma(ewma) => ewma.warm_up_rows as i64,
             WindowFunctionKind::LagOrLead(_) => tail_rows,
+            WindowFunctionKind::FirstSeen(_) => 0,
             WindowFunctionKind::FirstOrLastValue { is_last: true, frame } => frame_rows(frame),
             WindowFunctionKind::FrameAggregate(_, frame) | WindowFunctionKind::FirstOrLastValue { frame, .. }
                 if frame.bounds[0].is_some() =>
@@ -131,6 +166,21 @@ impl FunctionEvaluator {
             WindowFunctionKind::Ewma(ewma) => {
                 for row in rows.new_rows.clone() {
                     out.push(state.ewma.evaluate(ewma, arguments[0], row));
+                }
+            }
+            WindowFunctionKind::FirstSeen(spec) => {
+                for row in rows.new_rows.clone() {
+                    let (value, time) = (arguments[0].scalar(row), arguments[1].words[row]);
+                    let first_seen = state.first_seen.get_or_insert_with(|| Box::new(FirstSeenState::new(spec, time)));
+                    let is_new = (value != ScalarRef::Null).then(|| {
+                        first_seen.evaluate(
+                            spec,
+                            hash::hash_scalar(self.hash_start, value),
+                            time,
+                            &mut self.has_forgotten_early,
+                        )
+                    });
+                    out.push(is_new.flatten().map_or(ScalarRef::Null, |is_new| ScalarRef::Inline(is_new.into())));
                 }
             }
             // A `FrameAggregate` never reaches this arm, because aggregates are handled above.

@@ -13,6 +13,7 @@
 //! - `function` evaluates one function over one partition.
 //! - `partition_rows` finds each row's peers and frame.
 //! - `frame_aggregate` and `ewma` implement aggregates over frames, and the exponentially weighted functions.
+//! - `first_seen` remembers the values of a long period.
 //!
 //! # Batch layouts
 //!
@@ -28,6 +29,7 @@
 //! states are byte strings of encoded scalars.
 
 mod ewma;
+mod first_seen;
 mod frame_aggregate;
 mod function;
 mod operator;

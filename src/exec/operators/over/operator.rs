@@ -11,7 +11,7 @@ use crate::exec::sort::compare_rows;
 use crate::exec::window::PaneBuffer;
 use crate::sql::physical::{SortKey, Stage, Temporal, WindowFunctions};
 use crate::types::time::{CLOCK_STEPPED_BACK, END, Interval, START};
-use crate::types::{Batch, Column, ScalarRef, Type};
+use crate::types::{Batch, Column, Quality, ScalarRef, Type};
 
 /// The estimated factor by which buffered rows grow when their pane is evaluated. A pane is copied to be sorted.
 const BYTES_PER_BUFFERED_BYTE: usize = 2;
@@ -213,7 +213,9 @@ impl Over {
         self.assemble_partition(&partition.tail, columns, new_rows, partition_rows);
         let rows = PartitionRows::new(partition_rows, new_rows.len(), partition.row_count, &self.order);
         let tail_start = evaluate_functions(&mut self.functions, function_states, &rows, results);
-        let history_start = if self.expire_ns.is_some() { partition.history.start } else { END };
+        let lookback_starts = self.functions.iter().filter_map(|it| Some(times.from.saturating_sub(it.lookback_ns()?)));
+        let history_start =
+            if self.expire_ns.is_some() { lookback_starts.fold(partition.history.start, i64::min) } else { END };
         results[self.functions.len()].words.extend(new_rows.iter().map(|_| history_start));
 
         if self.expire_ns.is_some() {
@@ -409,6 +411,13 @@ impl Operator for Over {
 
     fn peak_bytes(&self, _incoming_rows: usize) -> usize {
         self.bytes_per_buffered_byte() * self.buffer.bytes() + self.partitions.bytes() + self.result_bytes()
+    }
+
+    fn take_summarised_windows(&mut self) -> Vec<Eviction> {
+        let take_flag = |function: &mut FunctionEvaluator| std::mem::take(&mut function.has_forgotten_early);
+        let scope = EvictionScope::WindowEnd(self.results.times.to);
+        let forgetting = self.functions.iter_mut().map(take_flag).filter(|&has_forgotten| has_forgotten);
+        forgetting.map(|_| Eviction { scope, quality: Quality::Estimated, rows: 0 }).collect()
     }
 
     /// The partitions may keep half of `max_bytes`. The buffered rows get the rest, and at least a quarter.

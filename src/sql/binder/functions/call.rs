@@ -36,7 +36,9 @@ pub struct Function {
 /// [`Self::add_aggregate`] or [`Self::add_over_call`].
 pub struct CallBinder<'c, 'a> {
     pub binder: &'c mut Binder<'a>,
-    function: &'static Function,
+    /// The function's main name, and the form of a call.
+    name: &'static str,
+    usage: String,
     pub syntax: &'c FunctionCall,
     pub span: Span,
     /// The clause in which the arguments are bound.
@@ -56,28 +58,38 @@ pub fn nested_over_error(span: Span) -> Diagnostic {
 impl<'c, 'a> CallBinder<'c, 'a> {
     pub fn new(
         binder: &'c mut Binder<'a>,
-        function: &'static Function,
+        name: &'static str,
+        usage: String,
         syntax: &'c FunctionCall,
         span: Span,
         clause: Clause,
     ) -> Self {
-        CallBinder { binder, function, syntax, span, clause, has_handled_distinct: false, has_handled_order_by: false }
+        CallBinder {
+            binder,
+            name,
+            usage,
+            syntax,
+            span,
+            clause,
+            has_handled_distinct: false,
+            has_handled_order_by: false,
+        }
     }
 
     /// The function's main name, even if the call uses an alias.
     pub fn name(&self) -> &'static str {
-        self.function.names[0]
+        self.name
     }
 
     /// The general error for wrong arguments. Its help shows the function's usage.
     pub fn usage_error(&self) -> Diagnostic {
         Diagnostic::new(self.span, format!("wrong arguments to {}", self.name()))
-            .with_help(format!("write {}", self.function.usage))
+            .with_help(format!("write {}", self.usage))
     }
 
     /// Like [`Self::usage_error`], for an argument that is not the constant which `expected` describes.
     fn constant_error(&self, expected: &str) -> Diagnostic {
-        self.usage_error().with_help(format!("write {}, with {expected}", self.function.usage))
+        self.usage_error().with_help(format!("write {}, with {expected}", self.usage))
     }
 
     pub fn type_error(&self, expected: &str, found: &Expr) -> Diagnostic {
@@ -232,6 +244,10 @@ impl CallBinder<'_, '_> {
     /// Adds an aggregate to the query, unless the query has it already, and returns its placeholder.
     pub fn collect_aggregate(&mut self, call: AggregateCall) -> Expr {
         let result_type = call.aggregate.result_type;
+        if self.binder.is_in_superaggregate {
+            let index = position_or_push(&mut self.binder.collected.superaggregates, call);
+            return Expr::column(placeholder::FIRST_SUPERAGGREGATE + index, result_type);
+        }
         let index = position_or_push(&mut self.binder.collected.aggregates, call);
         Expr::column(placeholder::FIRST_AGGREGATE + index, result_type)
     }
@@ -286,7 +302,7 @@ impl<'c, 'a: 'c> CallBinder<'c, 'a> {
         }
     }
 
-    fn over_order_by(&mut self) -> Result<Vec<OrderKey>, Diagnostic> {
+    pub fn over_order_by(&mut self) -> Result<Vec<OrderKey>, Diagnostic> {
         match self.over_chain()?.into_iter().find(|over| !over.order_by.is_empty()) {
             Some(over) => over.order_by.iter().map(|item| self.bind_order_key(item)).collect(),
             None => Ok(Vec::new()),

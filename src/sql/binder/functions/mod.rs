@@ -22,7 +22,9 @@ mod call;
 mod general;
 mod names;
 mod over;
+mod registered;
 mod registry;
+mod sampling;
 mod sketch;
 mod window;
 

@@ -1,9 +1,13 @@
 //! The functions that can be used only with OVER: ranks, values from other rows, and moving averages.
 
 use super::call::{CallBinder, Function, MAX_FRAME_ROWS};
+use crate::sketch::BloomFilter;
 use crate::sql::binder::typing::{self, BindResult, SpannedExpr};
-use crate::sql::physical::{Ewma, EwmaOutput, Expr, WindowFunctionKind};
+use crate::sql::parser::Diagnostic;
+use crate::sql::physical::{Ewma, EwmaOutput, Expr, FirstSeen, WindowFunctionKind};
 use crate::types::Type;
+
+const DEFAULT_FIRST_SEEN_CAPACITY: i64 = 1_000_000;
 
 /// The direction of `lag`, as the sign of a row offset.
 const BACKWARD: i64 = -1;
@@ -102,7 +106,34 @@ pub const FUNCTIONS: &[Function] = &[
         doc: "True if fewer than span values came before this row, so that there is no baseline yet",
         bind: |call| bind_ewma(call, EwmaOutput::IsWarmingUp),
     },
+    Function {
+        names: &["first_seen"],
+        usage: "first_seen(x, memory, learning [, capacity])",
+        doc: "True if x has not occurred within the duration memory. NULL until the duration learning has passed",
+        bind: bind_first_seen,
+    },
 ];
+
+fn bind_first_seen(call: &mut CallBinder) -> BindResult {
+    let ([value, memory, learning], [capacity]) = call.arguments_with_optional()?;
+    let memory_ns = call.expect_duration_ns(&memory)?;
+    let is_zero = learning.as_integer_constant() == Some(0);
+    let learning_ns = if is_zero { 0 } else { call.expect_duration_ns(&learning)? };
+    if learning_ns > memory_ns {
+        return Err(call.usage_error().with_help("the learning period cannot be longer than the memory"));
+    }
+    let capacity = capacity.unwrap_or(Expr::integer(DEFAULT_FIRST_SEEN_CAPACITY));
+    let capacity = call.expect_integer(&capacity, 1..=BloomFilter::MAX_CAPACITY as i64)? as usize;
+
+    let first_key = call.over_order_by()?.into_iter().next().filter(|key| !key.descending);
+    let time = first_key.and_then(|key| Some(call.binder.scope.temporal(&key.expr)?.timestamp_expr(key.expr)));
+    let time = time.ok_or_else(|| {
+        Diagnostic::new(call.span, "first_seen needs its rows in order of time")
+            .with_help("start the OVER clause's ORDER BY with a tumbling window or a time, as in `OVER (ORDER BY tb)`")
+    })?;
+    let kind = WindowFunctionKind::FirstSeen(FirstSeen { memory_ns, learning_ns, capacity });
+    call.add_over_call(kind, vec![value, time], Type::Boolean)
+}
 
 /// Binds a function that has no arguments and depends only on the row's position.
 fn bind_ranking(call: &mut CallBinder, kind: WindowFunctionKind, result_type: Type) -> BindResult {

@@ -31,6 +31,7 @@ fn is_estimable_from_sample(kind: AggregateKind) -> bool {
     match kind {
         CountRows | Count | Sum | Average | Margin(_) | SampleRate | Moment(_) | FrequentValues(_) | CountMin => true,
         AggregateKind::QuantileSketch => true,
+        AggregateKind::Registered(definition) => definition.uses_weights,
         ValueCounts(output) => matches!(output, CountsOutput::Mode | CountsOutput::Percentile { .. }),
         _ => false,
     }
@@ -63,9 +64,12 @@ pub fn missing_row_tolerance(stage: &Stage, edge: &Edge) -> MissingRowTolerance 
         Operation::Join(join) if join.kind.keeps_unmatched(0) || join.kind.keeps_unmatched(1) => {
             MissingRowTolerance::NEVER
         }
-        Operation::Join(_) | Operation::Over(_) | Operation::Connections(_) | Operation::TopN { .. } => {
-            MissingRowTolerance::ALWAYS
-        }
+        Operation::GroupSample(_) => MissingRowTolerance::NEVER,
+        Operation::Join(_)
+        | Operation::Over(_)
+        | Operation::Connections(_)
+        | Operation::TopN { .. }
+        | Operation::RowSample(_) => MissingRowTolerance::ALWAYS,
     }
 }
 

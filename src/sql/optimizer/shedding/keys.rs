@@ -151,8 +151,8 @@ pub fn needs_complete_groups(operation: &Operation, reads_stream: bool) -> bool 
         // An outer join would report a row as unmatched if its partner had been shed.
         Operation::Join(join) => reads_stream || join.kind != JoinKind::Inner,
         Operation::Over(_) => reads_stream,
-        Operation::Connections(_) => true,
-        Operation::TopN { .. } => false,
+        Operation::Connections(_) | Operation::GroupSample(_) => true,
+        Operation::TopN { .. } | Operation::RowSample(_) => false,
     }
 }
 

@@ -1,5 +1,6 @@
 //! The aggregate functions, as the engine sees them. Several GSQL functions can map to one [`AggregateKind`].
 
+use crate::extension::AggregateDefinition;
 use crate::types::Type;
 use crate::types::arithmetic::Arithmetic;
 
@@ -56,6 +57,8 @@ pub enum AggregateKind {
     DistinctSketch,
     /// The counts of rounded floats, from which any percentile can be read.
     QuantileSketch,
+    /// An aggregate that was registered through the public interface.
+    Registered(&'static AggregateDefinition),
 }
 
 /// The kind of aggregate whose margin is computed.
@@ -136,6 +139,7 @@ impl AggregateKind {
         match self {
             AggregateKind::CountRows | AggregateKind::SampleRate => 0,
             AggregateKind::ArgMinMax { .. } | AggregateKind::FrequentValues(_) | AggregateKind::CountMin => 2,
+            AggregateKind::Registered(definition) => definition.signature.parameters.len(),
             _ => 1,
         }
     }

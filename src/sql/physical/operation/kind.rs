@@ -6,6 +6,7 @@ use super::grouping::{Grouping, Trigger};
 use super::join::JoinSpec;
 use super::keys::SortKey;
 use super::over::WindowFunctions;
+use super::sampling::{GroupSample, RowSample};
 use crate::types::time::SECOND;
 
 /// The row limit of a query that has no LIMIT.
@@ -18,6 +19,8 @@ pub enum Operation {
     Aggregate(Grouping),
     Join(JoinSpec),
     Over(WindowFunctions),
+    RowSample(RowSample),
+    GroupSample(GroupSample),
     /// Assembles packets into the rows of the `CONN` stream.
     Connections(ConnectionTracking),
     /// ORDER BY and LIMIT: emits the first `limit` rows of each window. The results have the same columns as the input.
@@ -54,6 +57,8 @@ impl Operation {
         match self {
             Operation::Aggregate(Grouping { keys, .. }) | Operation::Join(JoinSpec { keys, .. }) => keys.len(),
             Operation::Over(over) => over.key_count,
+            Operation::RowSample(sample) => sample.key_count,
+            Operation::GroupSample(sample) => sample.supergroup_key_count,
             Operation::Connections(_) => 1,
             Operation::TopN { .. } => 0,
         }
@@ -73,13 +78,15 @@ impl Operation {
             Operation::Aggregate(grouping) => !matches!(grouping.trigger, Trigger::WindowEnd),
             Operation::Over(over) => over.expire_ns.is_some(),
             Operation::Connections(_) => true,
-            Operation::Join(_) | Operation::TopN { .. } => false,
+            Operation::Join(_) | Operation::TopN { .. } | Operation::RowSample(_) | Operation::GroupSample(_) => false,
         }
     }
 
     /// Whether the sender of an edge can run the operation on its own rows first, and send partial results.
     pub fn accepts_partials(&self) -> bool {
-        self.is_mergeable_aggregation() || matches!(self, Operation::TopN { limit, .. } if *limit != NO_LIMIT)
+        self.is_mergeable_aggregation()
+            || matches!(self, Operation::RowSample(_))
+            || matches!(self, Operation::TopN { limit, .. } if *limit != NO_LIMIT)
     }
 
     /// Whether the operation is an aggregation that can take its rows in any order. Such an aggregation can merge

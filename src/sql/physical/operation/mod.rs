@@ -14,10 +14,12 @@ mod join;
 mod keys;
 mod kind;
 mod over;
+mod sampling;
 
 pub use aggregate::{Aggregate, AggregateKind, CountsOutput, HeavyHitters, MarginOf, Moment};
 pub use grouping::{Fold, Grouping, Hop, Trigger};
 pub use join::{Band, JoinKind, JoinSpec};
 pub use keys::{KeyShape, SortKey};
 pub use kind::{ConnectionTracking, NO_LIMIT, Operation};
-pub use over::{Ewma, EwmaOutput, WindowFrame, WindowFunction, WindowFunctionKind, WindowFunctions};
+pub use over::{Ewma, EwmaOutput, FirstSeen, WindowFrame, WindowFunction, WindowFunctionKind, WindowFunctions};
+pub use sampling::{Cleaning, GroupSample, RowSample, SampledAggregate};

@@ -52,6 +52,18 @@ pub enum WindowFunctionKind {
         frame: WindowFrame,
     },
     Ewma(Ewma),
+    /// `first_seen()`. The arguments are the value and the row's time.
+    FirstSeen(FirstSeen),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct FirstSeen {
+    /// A value is remembered for at least this long after it was last seen.
+    pub memory_ns: i64,
+    /// The result is NULL until the function has seen the values of this much time.
+    pub learning_ns: i64,
+    /// The number of distinct values that one period of `memory_ns` may have.
+    pub capacity: usize,
 }
 
 impl WindowFunctionKind {
@@ -59,7 +71,7 @@ impl WindowFunctionKind {
     /// computed on a partition that has not ended yet.
     pub fn looks_only_back(self) -> bool {
         match self {
-            Self::RowNumber | Self::Rank | Self::DenseRank | Self::Ewma(_) => true,
+            Self::RowNumber | Self::Rank | Self::DenseRank | Self::Ewma(_) | Self::FirstSeen(_) => true,
             // These functions need the size of the complete partition.
             Self::PercentRank | Self::CumeDist | Self::Ntile(_) => false,
             Self::LagOrLead(offset) => offset <= 0,
