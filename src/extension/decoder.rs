@@ -3,6 +3,9 @@
 use std::any::Any;
 use std::cmp::Ordering;
 use std::fmt;
+use std::sync::Once;
+
+use tracing::warn;
 
 use super::signature::Provider;
 use super::value::{DataType, Value};
@@ -44,7 +47,7 @@ pub enum Selection {
     /// The packet is decoded on its own, with a new state.
     Packet,
     /// The packet shares a state with the other packets that have the same addresses, ports, direction and this id. They
-    /// are decoded in capture order, and are shed together. The state expires 30 seconds after its first packet.
+    /// are decoded in capture order, and are shed together. The state expires after 30 to 60 seconds without a packet.
     Message(u64),
 }
 
@@ -146,6 +149,13 @@ impl<'a> RowWriter<'a> {
         for field in self.fields {
             let value = value_of(field.name);
             if !value.fits(field.ty.to_type()) {
+                static TYPE_WARNING: Once = Once::new();
+                TYPE_WARNING.call_once(|| {
+                    warn!(
+                        "the decoder must give the field {} the type {}, so its rows are skipped",
+                        field.name, field.ty
+                    );
+                });
                 return Err(DecodeError::Malformed);
             }
             value.with_scalar(|scalar| scalar.encode(self.encoded));

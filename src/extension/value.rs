@@ -183,7 +183,7 @@ impl fmt::Display for Value<'_> {
 /// The arguments of one call. None of them is NULL, and each has the type of its parameter.
 ///
 /// Each method takes the position of a parameter in the [`Signature`](super::Signature), and panics if there is no such
-/// parameter.
+/// parameter. A debug build also panics if the method does not suit the parameter's type.
 #[derive(Clone, Copy)]
 pub struct Arguments<'a> {
     columns: &'a [&'a Column],
@@ -213,13 +213,21 @@ impl<'a> Arguments<'a> {
     /// Returns an integer argument, or the nanoseconds of a timestamp or a duration.
     #[inline(always)]
     pub fn integer(self, position: usize) -> i64 {
-        self.columns[position].words[self.row]
+        let column = self.columns[position];
+        debug_assert!(
+            [Type::Integer, Type::Timestamp, Type::Duration].contains(&column.ty),
+            "the argument is {}",
+            column.ty.with_article()
+        );
+        column.words[self.row]
     }
 
     /// Returns a float or an integer argument as a float.
     #[inline(always)]
     pub fn float(self, position: usize) -> f64 {
-        self.columns[position].f64_at(self.row)
+        let column = self.columns[position];
+        debug_assert!(column.ty.is_number(), "the argument is {}", column.ty.with_article());
+        column.f64_at(self.row)
     }
 
     /// Returns the bytes of a string or a binary argument.

@@ -4,7 +4,7 @@
 //! when that is smaller. The switch depends only on the number of distinct hashes, and not on their order.
 //!
 //! ```text
-//! | 'B' | version 1 | 0 for hashes, 1 for bits | capacity (u32) | the sorted hashes, or the bit array (u64 each) |
+//! | 'B' | version 1 | 0 for hashes, 1 for bits, 2 if overfull | capacity (u32) | the sorted hashes, or the bit array (u64 each) |
 //! ```
 
 use crate::types::{SeededHashMap, hash};
@@ -16,6 +16,9 @@ const PROBES: u64 = 10;
 const MAGIC: [u8; 2] = [b'B', 1];
 const HASHES_FORM: u8 = 0;
 const BITS_FORM: u8 = 1;
+const OVERFULL_FORM: u8 = 2;
+/// Half of the bits are set at the filter's capacity. Above this share, more than 0.6% of the tests would be false positives.
+const MAX_SET_SHARE: f64 = 0.6;
 
 /// The bits of a very small filter are too strongly correlated for the stated rate, so a filter has at least this many words.
 const MIN_WORDS: usize = 64;
@@ -48,7 +51,7 @@ fn parse(encoded: &[u8]) -> Option<(u8, usize, &[Word])> {
     let (capacity, rest) = rest.split_first_chunk()?;
     let capacity = u32::from_le_bytes(*capacity) as usize;
     let (words, []) = rest.as_chunks() else { return None };
-    let has_valid_length = form == HASHES_FORM || (form == BITS_FORM && words.len() == word_count(capacity));
+    let has_valid_length = form == HASHES_FORM || (form <= OVERFULL_FORM && words.len() == word_count(capacity));
     (has_valid_length && (1..=BloomFilter::MAX_CAPACITY).contains(&capacity)).then_some((form, capacity, words))
 }
 
@@ -87,7 +90,15 @@ impl BloomFilter {
 
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.extend(MAGIC);
-        out.push(if self.bits.is_empty() { HASHES_FORM } else { BITS_FORM });
+        let set_bits: u32 = self.bits.iter().map(|word| word.count_ones()).sum();
+        let is_overfull = f64::from(set_bits) > MAX_SET_SHARE * (64 * self.bits.len()) as f64;
+        out.push(if self.bits.is_empty() {
+            HASHES_FORM
+        } else if is_overfull {
+            OVERFULL_FORM
+        } else {
+            BITS_FORM
+        });
         out.extend((self.capacity as u32).to_le_bytes());
         let mut hashes = Vec::from_iter(self.hashes.keys());
         hashes.sort_unstable();
@@ -111,14 +122,16 @@ impl BloomFilter {
         parse(encoded).map(|(_, capacity, _)| capacity)
     }
 
-    /// Like [`Self::contains`], without decoding the filter. Returns `None` if the filter is not valid.
+    /// Like [`Self::contains`], without decoding the filter. Returns `None` if the filter is not valid, or is too full to
+    /// confirm a value.
     pub fn encoded_contains(encoded: &[u8], value_hash: u64) -> Option<bool> {
         let (form, _, words) = parse(encoded)?;
-        Some(if form == HASHES_FORM {
+        let is_found = if form == HASHES_FORM {
             words.binary_search_by_key(&value_hash, |word| u64::from_le_bytes(*word)).is_ok()
         } else {
             probes(value_hash, words.len()).all(|(word, mask)| u64::from_le_bytes(words[word]) & mask != 0)
-        })
+        };
+        (!is_found || form != OVERFULL_FORM).then_some(is_found)
     }
 
     pub fn allocated_bytes(&self) -> usize {

@@ -135,6 +135,7 @@ struct StoredState {
     state: DecoderState,
     /// Whether a packet of the message was shed. The weights of the other messages then stand for this one.
     was_shed: bool,
+    last_packet_ns: i64,
 }
 
 impl StoredState {
@@ -157,7 +158,7 @@ pub struct DecoderStates {
     max_bytes: usize,
     bytes: usize,
     states: HashMap<StateKey, StoredState>,
-    /// The key and the expiry time of each state, oldest first.
+    /// The key and the expiry time of each state, oldest first. A state that has had further packets is queued again.
     queue: VecDeque<(StateKey, i64)>,
     encoded_row: Vec<u8>,
 }
@@ -208,7 +209,10 @@ impl DecoderStates {
                 definition,
                 state: definition.decoder.new_state(),
                 was_shed: false,
+                last_packet_ns: 0,
             });
+
+            stored.last_packet_ns = view.frame.time;
 
             let mut on_row = |encoded: &[u8]| messages.push(source, row, sample_hash, encoded, false);
             let mut rows = RowWriter::new(fields, &mut self.encoded_row, &mut on_row);
@@ -239,6 +243,12 @@ impl DecoderStates {
         while let Some((key, deadline_ns)) =
             self.queue.pop_front_if(|(_, deadline_ns)| *deadline_ns < now_ns || self.bytes > self.max_bytes)
         {
+            let extended_ns =
+                self.states.get(&key).map_or(deadline_ns, |stored| stored.last_packet_ns + STATE_TIMEOUT_NS);
+            if extended_ns > deadline_ns {
+                self.queue.push_back((key, extended_ns));
+                continue;
+            }
             let Some(stored) = self.states.remove(&key) else { continue };
             self.bytes -= stored.bytes();
             if let Some(source) = stored.abandon(anomalies).filter(|_| deadline_ns >= now_ns) {

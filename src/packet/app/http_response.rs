@@ -35,7 +35,14 @@ fn parse_status_line(bytes: &[u8]) -> Result<(&[u8], i64), DecodeError> {
 fn skip_response(bytes: &[u8]) -> Option<&[u8]> {
     let (head, rest) = bytes.split_at(find_end_of_head(bytes)?);
     // The responses to HEAD, and those with the status 1xx, 204 or 304, have no body whatever their headers say.
-    if rest.starts_with(STATUS_LINE_START) { Some(rest) } else { rest.get(content_length(head)? as usize..) }
+    if rest.starts_with(STATUS_LINE_START) {
+        return Some(rest);
+    }
+    match content_length(head) {
+        Some(length) => rest.get(length as usize..),
+        // A chunked body ends with a chunk of length 0.
+        None => rest.get(memchr::memmem::find(rest, b"0\r\n\r\nHTTP/1.")? + b"0\r\n\r\n".len()..),
+    }
 }
 
 impl StreamDecoder for HttpResponseDecoder {

@@ -4,7 +4,7 @@ use super::expression::Binder;
 use super::scope::Clause;
 use super::typing;
 use crate::sql::logical::placeholder;
-use crate::sql::parser::ast::Select;
+use crate::sql::parser::ast::{ExprKind, Select};
 use crate::sql::parser::{Diagnostic, Span};
 use crate::sql::physical::Expr;
 use crate::types::Type;
@@ -51,6 +51,25 @@ pub fn bind_sample(binder: &mut Binder, select: &Select) -> Result<Option<BoundS
             format!("SAMPLE takes a number of rows from 1 to {MAX_SAMPLE_ROWS}"),
         ));
     };
+
+    if select.is_distinct {
+        return Err(Diagnostic::new(sample.size.span, "SAMPLE cannot be combined with SELECT DISTINCT")
+            .with_help("list the columns in GROUP BY instead"));
+    }
+    let is_grouped = !select.group_by.is_empty() || !binder.collected.aggregates.is_empty();
+    for key in &sample.keys {
+        match &key.kind {
+            ExprKind::Literal(_) => {
+                return Err(Diagnostic::new(key.span, "a key of PER cannot be a constant or a position")
+                    .with_help("write the column's name"));
+            }
+            ExprKind::Call(call) if is_grouped && call.name.matches("tumble") => {
+                return Err(Diagnostic::new(key.span, "PER cannot define a window in a query that aggregates")
+                    .with_help("put the window in GROUP BY; each of its windows gets its own sample"));
+            }
+            _ => {}
+        }
+    }
 
     let weight = sample.weight.as_ref().map(|weight| {
         let bound = binder.bind(weight, Clause::AfterSelect)?;

@@ -317,9 +317,16 @@ fn lateral_spread_needs_a_chain_of_relays() {
     check_detector("lateral_spread", HOME, "origin = @9, port = 445, hosts = 31, relays = 14, hops = 4", |scenario| {
         at_rate(0..30, 1, |n| accepted(scenario, scenario.choose(9 + n / 2, 9), 10 + n))
     });
+    // An inventory server has visited every host before the worm. Otherwise, each of four bastions has its own user.
+    check_unshipped_case("lateral_spread", HOME, "port = 445, relays = 15, hops = 5", |scenario| {
+        let worm = |n: u32| if n < 31 { (200, 9 + n) } else { (9 + (n - 31) / 2, n - 21) };
+        let bastions = |n: u32| if n < 4 { (100 + n, 110 + n) } else { (110 + n % 4, 120 + n / 3) };
+        let pair = |n: u32| if scenario.is_attack { worm(n) } else { bastions(n) };
+        at_rate(0..61, 1, |n| accepted(scenario, pair(n).0, pair(n).1))
+    });
     // The hosts of a cluster all connect to each other.
     check_unshipped_case("lateral_spread", HOME, "origin = @9, hops = 11", |scenario| {
-        let pair = |n: u32| scenario.choose((n % 11, n % 11 + 1), (n % 12, n / 12 % 12));
+        let pair = |n: u32| scenario.choose((n % 11, n % 11 + 1), (n / 12 % 12, n % 12));
         at_rate(0..150, 1, |n| accepted(scenario, 9 + pair(n).0, 9 + pair(n).1))
     });
 }

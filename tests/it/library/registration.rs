@@ -123,7 +123,8 @@ fn a_decoder_keeps_a_state_for_each_sender_and_an_unfinished_message_is_counted(
     extensions.add_stream(schema, Sentences).unwrap();
     let queries = Compiler::new().extensions(&extensions).compile("SELECT srcIP, text FROM SENTENCES").unwrap();
     let mut engine = Engine::new(&queries);
-    for (second, source, text) in [(0, 1, "a"), (1, 2, "x"), (2, 1, "b."), (3, 1, "c."), (90, 2, "y.")] {
+    for (second, source, text) in [(0, 1, "a"), (1, 2, "x"), (25, 1, "b"), (50, 1, "."), (51, 1, "c."), (190, 2, "y.")]
+    {
         let frame = udp_packet(host(source), host(9), (1000, 2000), text.into()).frame();
         engine.push_frame(START + second * SECOND, &frame, frame.len()).unwrap();
     }

@@ -13,6 +13,7 @@ fn each_status_line_gives_one_row() {
         // The server retransmits the first segment.
         (1, pipelined),
         (500, "HTTP/1.0 503\r\nServer: a header that continues in the next segment"),
+        (700, "HTTP/1.1 202 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\nHTTP/1.1 301 Moved\r\n\r\n"),
         (900, "HTTP/1.1 2x0 OK\r\n\r\n"),
         (990, "Hello"),
     ];
@@ -25,6 +26,6 @@ fn each_status_line_gives_one_row() {
     let dir = TestDir::with_file("in", pcap(&Vec::from_iter(packets)));
     let mut result = dir.query_csv("SELECT status, version FROM HTTP_RESPONSE");
     result.rows.sort();
-    assert_eq!(result.rows, ["100,1.1", "200,1.1", "404,1.1", "503,1.0"]);
+    assert_eq!(result.rows, ["100,1.1", "200,1.1", "202,1.1", "301,1.1", "404,1.1", "503,1.0"]);
     assert_eq!(result.output.stats["streams"]["HTTP_RESPONSE"]["malformed"], 1);
 }

@@ -44,6 +44,8 @@ fn retransmissions_and_round_trip_times_are_measured_on_each_side() {
         // A gap is filled at once by a segment that was overtaken, or late by one that was lost before the capture point.
         (after_handshake(&[(40, '<', ACK, 101, 100), (41, '<', ACK, 1, 100)]), "0,0,4,30"),
         (after_handshake(&[(40, '<', ACK, 101, 100), (90, '<', ACK, 1, 100)]), "0,1,4,30"),
+        // One stray segment does not turn those after it into retransmissions.
+        (after_handshake(&[(40, '>', ACK, 1 << 30, 9), (50, '>', ACK, 1, 100), (60, '>', ACK, 101, 100)]), "0,0,4,30"),
         // A keep-alive repeats the last byte.
         (after_handshake(&[(40, '>', ACK, 1, 100), (9000, '>', ACK, 100, 1)]), "0,0,4,30"),
         // The answer to a repeated SYN could belong to either copy.

@@ -24,6 +24,12 @@ fn a_full_filter_has_no_false_negatives_and_one_false_positive_in_a_thousand() {
 }
 
 #[test]
+fn an_overfull_filter_confirms_nothing() {
+    let query = "SELECT bloom_contains(bloom(a, 9000), 5), bloom_contains(bloom(a, 1000), 5) FROM events";
+    assert_eq!(lines(&run_events(query, 0, (0..9000).map(|n| (n, n, 0)))), ["true,"]);
+}
+
+#[test]
 fn first_seen_learns_then_reports_new_values_and_forgets_unused_ones() {
     let query = "SELECT time, a, first_seen(a, 100s, 10s) OVER (PARTITION BY b ORDER BY timestamp) FROM events";
     let events = [

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use wireql::Value;
-use wireql_traffic::packets::Random;
+use wireql::{Compiler, Quality, Value};
+use wireql_traffic::packets::{Packet, Random, START, host};
 
 use super::run_events;
-use crate::support::library::{lines, number};
+use crate::support::library::{lines, number, run_packets};
 
 const VERTICES: usize = 30;
 
@@ -25,6 +25,14 @@ fn all_distances(edges: &[(i64, i64)]) -> Vec<Vec<Option<i64>>> {
         }
     }
     distances
+}
+
+#[test]
+fn a_graph_that_exceeds_the_memory_limit_is_null_and_marked() {
+    let packets = Vec::from_iter((0..300_000).map(|n| Packet::tcp(START + i64::from(n), host(n), host(1))));
+    let query = "SELECT count(*), edge_count(spanner(srcIP, destIP, 3)) FROM IP GROUP BY time";
+    let rows = run_packets(&Compiler::new().memory_limit(4 << 20).compile(query).unwrap(), &packets);
+    assert_eq!((lines(&rows), rows[0].quality()), (vec!["300000,".to_owned()], Quality::LowerBound));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Tests the SAMPLE clause, and the stored flow log that uses it.
 
 use wireql::Quality;
-use wireql_traffic::packets::{Random, SECOND, heavy_flow_traffic, pcap};
+use wireql_traffic::packets::{Packet, Random, SECOND, START, heavy_flow_traffic, host, pcap};
 
 use super::run_events;
 use crate::support::command::TestDir;
@@ -70,6 +70,19 @@ fn the_stored_flow_sample_has_a_fixed_size_and_estimates_the_bytes() {
     let exact = dir.run("query -r in", &["SELECT sum(bytes) AS bytes FROM TRAFFIC"]).column_sum("bytes");
     assert_eq!((stored["n"].as_u64(), stored["heavy"].as_f64()), (Some(800), Some(1.0)));
     assert!((stored["bytes"].as_f64().unwrap() / exact as f64 - 1.0).abs() < 0.1, "{stored} and {exact}");
+}
+
+#[test]
+fn at_the_memory_limit_the_flow_sample_keeps_a_flood_and_a_plain_sample_is_a_lower_bound() {
+    let flood = Vec::from_iter((0..200_000).map(|n| Packet::tcp(START + i64::from(n), host(1000 + n), host(1))));
+    let dir = TestDir::with_file("in", pcap(&flood));
+    dir.run("run flow_sample -r in --history history --param sampled_flows=500 --memory 8MiB", &[]);
+    let query = "SELECT sum(packets * weight) AS n FROM flow_sample WHERE destIP = 127.0.0.1";
+    let estimate = dir.run("query --history history", &[query]).rows()[0]["n"].as_f64().unwrap();
+    assert!((170_000.0..230_000.0).contains(&estimate), "{estimate}");
+
+    let query = "SELECT srcIP, sample_weight() FROM IP GROUP BY time, srcIP SAMPLE 5";
+    assert_eq!(dir.run("query -r in --memory 2MiB", &[query]).rows()[0]["quality"], "lower_bound");
 }
 
 #[test]

@@ -8,9 +8,12 @@ use std::sync::Arc;
 use crate::exec::aggregate::function::{AggregateFunction, SavedStates, States, StatesMut};
 use crate::exec::aggregate::state_arena::{HeapState, StateArena};
 use crate::extension::{Aggregate, AggregateDefinition, Arguments, FixedAggregate, Signature};
-use crate::types::{Column, ScalarRef, Type};
+use crate::types::{Column, Quality, ScalarRef, Type};
 
 const MAX_FIXED_WORDS: usize = 16;
+
+/// At the memory limit, states above 16 MiB are dropped first. If only a few groups remain, states above 1 MiB are too.
+const DROPPED_BYTES_PER_KEPT_VALUE: usize = 16 << 10;
 
 const VALID: u8 = 1;
 const INVALID: u8 = 0;
@@ -114,7 +117,7 @@ struct HeapFunction<A> {
 
 struct StoredState<A: Aggregate> {
     state: A::State,
-    /// False once a partial state could not be merged.
+    /// False once a partial state could not be merged, or the state has been dropped for lack of memory.
     is_valid: bool,
 }
 
@@ -144,7 +147,11 @@ impl<A: Aggregate> AggregateFunction for HeapFunction<A> {
 
     fn update(&self, mut states: StatesMut, arguments: &[&Column], weight: u64) {
         for_each_row(&mut states, arguments, |[word], arguments, arena| {
-            change_stored::<A>(word, arena, |stored| self.aggregate.update(&mut stored.state, arguments, weight));
+            change_stored::<A>(word, arena, |stored| {
+                if stored.is_valid {
+                    self.aggregate.update(&mut stored.state, arguments, weight);
+                }
+            });
         });
     }
 
@@ -152,7 +159,8 @@ impl<A: Aggregate> AggregateFunction for HeapFunction<A> {
         states.for_each(0, |row, [word], arena| {
             if let [validity, bytes @ ..] = saved.columns[0].scalar(row).as_bytes() {
                 change_stored::<A>(word, arena, |stored| {
-                    stored.is_valid &= *validity == VALID && self.aggregate.merge(&mut stored.state, bytes).is_ok();
+                    stored.is_valid =
+                        stored.is_valid && *validity == VALID && self.aggregate.merge(&mut stored.state, bytes).is_ok();
                 });
             }
         });
@@ -186,5 +194,15 @@ impl<A: Aggregate> AggregateFunction for HeapFunction<A> {
 
     fn uses_arena(&self) -> bool {
         true
+    }
+
+    /// The state has no smaller form. A very large state is dropped, because evicting other groups would not be enough.
+    fn shrink(&self, words: &[u64], arena: &mut StateArena, kept_values: usize) -> Quality {
+        let stored = arena.get::<StoredState<A>>(words[0]);
+        if stored.is_none_or(|stored| stored.owned_bytes() <= kept_values * DROPPED_BYTES_PER_KEPT_VALUE) {
+            return Quality::Exact;
+        }
+        arena.update(words[0], |stored| *stored = StoredState::<A> { state: A::State::default(), is_valid: false });
+        Quality::LowerBound
     }
 }

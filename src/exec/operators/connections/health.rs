@@ -13,6 +13,9 @@ use crate::types::time::MILLISECOND;
 /// A segment that fills a gap within this time was overtaken, and not sent again. Wireshark has the same default.
 const MAX_REORDERING_NS: i64 = 3 * MILLISECOND;
 
+/// A segment this far from the expected sequence number is forged or corrupt, or follows such a segment.
+const MAX_DISTANCE_BYTES: u32 = 16 << 20;
+
 /// A time or a duration that may be unknown. It is stored plus one, so that zeroed memory means unknown.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
@@ -61,7 +64,8 @@ impl Sender {
     /// Records a segment that occupies `length` sequence numbers, and returns whether it is a retransmission.
     fn add_segment(&mut self, packet: &Packet, length: u32) -> bool {
         let start = packet.sequence_number;
-        if std::mem::replace(&mut self.has_sent, 1) == 0 {
+        let is_unrelated = start.wrapping_sub(self.next).cast_signed().unsigned_abs() > MAX_DISTANCE_BYTES;
+        if std::mem::replace(&mut self.has_sent, 1) == 0 || is_unrelated {
             self.next = start;
         }
         let distance = start.wrapping_sub(self.next).cast_signed();

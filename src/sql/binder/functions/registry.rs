@@ -247,9 +247,10 @@ fn check_call_is_allowed(
         (FunctionClass::OverOnly, _) if has_aggregate_modifier => {
             ("does not take DISTINCT, FILTER or ORDER BY", "to sort the rows, put ORDER BY inside OVER (...)")
         }
-        (FunctionClass::OverOnly, _) if !has_over => {
-            ("needs OVER", "add an OVER clause, such as `OVER (PARTITION BY destIP ORDER BY tb)`")
-        }
+        (FunctionClass::OverOnly, _) if !has_over => (
+            "needs OVER",
+            "add an OVER clause, such as `OVER (ORDER BY tb)`, or `OVER (PARTITION BY destIP ORDER BY tb)` to treat each host alone",
+        ),
         (_, Clause::Where) if has_over => ("cannot be used here", "to filter on the result of OVER, use QUALIFY"),
         (_, Clause::Where) => ("cannot be used here", "to filter on an aggregate, use HAVING"),
         (_, Clause::CleaningWhen) => {

@@ -65,11 +65,11 @@ pub fn missing_row_tolerance(stage: &Stage, edge: &Edge) -> MissingRowTolerance 
             MissingRowTolerance::NEVER
         }
         Operation::GroupSample(_) => MissingRowTolerance::NEVER,
-        Operation::Join(_)
-        | Operation::Over(_)
-        | Operation::Connections(_)
-        | Operation::TopN { .. }
-        | Operation::RowSample(_) => MissingRowTolerance::ALWAYS,
+        // The weights of a sample cannot stand for rows that were evicted before it.
+        Operation::RowSample(_) => MissingRowTolerance { after_eviction: false, ..MissingRowTolerance::ALWAYS },
+        Operation::Join(_) | Operation::Over(_) | Operation::Connections(_) | Operation::TopN { .. } => {
+            MissingRowTolerance::ALWAYS
+        }
     }
 }
 
