@@ -146,7 +146,7 @@ impl ActionTargets<'_> {
             (_, state) => return Err(format!("the mitigation is now in the state `{}`", state.name())),
         };
         incidents.apply_request(MitigationRequest { id: id.clone(), user: user.into(), command });
-        // The guards have the last word, and the mitigator has recorded their refusal.
+        // A safety check can still refuse an approval, and the mitigator has then recorded the refusal.
         if let Some(refused) = find(incidents).filter(|it| it.state == MitigationState::Refused) {
             return Err(refused.to_string());
         }

@@ -24,7 +24,6 @@ impl FoldedKeys {
         // Each of these clauses would drop rows or count them twice, so the totals would no longer be right.
         let changes_rows = select.having.is_some()
             || select.is_distinct
-            || select.sample.is_some()
             || select.with_fill.is_some()
             || select.closing_when.is_some()
             || bound.limit != NO_LIMIT
