@@ -38,6 +38,7 @@ fn unlimited_context() -> ExecContext {
         mirror_weight: 1,
         reserved_bytes: 0,
         flow_lag_ns: 0,
+        models: None,
         is_partitioned: true,
     }
 }

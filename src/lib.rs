@@ -52,6 +52,7 @@ mod sql;
 
 mod storage;
 
+mod learn;
 mod packet;
 mod sketch;
 

@@ -127,6 +127,10 @@ pub enum CliCommand {
         options: Options,
     },
 
+    /// Show or save the learned baselines and models
+    #[command(subcommand)]
+    Model(ModelCommand),
+
     /// List the streams, fields and functions that queries can use
     Fields,
 
@@ -154,6 +158,42 @@ fn hide_unless_for_tune(option: Arg) -> Arg {
     let id = option.get_id().as_str();
     let is_shown = DOCTOR_OPTIONS.contains(&id) || ["margin", "output", "param"].contains(&id);
     option.hide(!is_shown)
+}
+
+fn hide_unless_for_model(option: Arg) -> Arg {
+    let shown = [
+        "queries",
+        "partition",
+        "config",
+        "read",
+        "history",
+        "since",
+        "until",
+        "state",
+        "models",
+        "table",
+        "param",
+        "output",
+    ];
+    let is_shown = shown.contains(&option.get_id().as_str());
+    option.hide(!is_shown)
+}
+
+#[derive(Subcommand)]
+pub enum ModelCommand {
+    /// Print the models as rules, cluster centres or expected rates. They come from -r, --history, --models or --state
+    #[command(mut_args = hide_unless_for_model)]
+    Show {
+        /// Show only the models in which a key of PARTITION BY has this value
+        #[arg(long, value_name = "VALUE")]
+        partition: Option<String>,
+        #[command(flatten)]
+        run: RunArguments,
+    },
+
+    /// Write the models to the file of -o, for --models. They come from -r, --history or --state
+    #[command(mut_args = hide_unless_for_model)]
+    Save(RunArguments),
 }
 
 /// The arguments of the subcommands that take query files.

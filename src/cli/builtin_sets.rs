@@ -90,7 +90,7 @@ pub const SETS: &[BuiltinSet] = include_sets![
     "billing",
     "host_contacts",
     "attack_sources", "gauges",
-    "lateral_spread", "tcp_health", "flow_sample"
+    "lateral_spread", "tcp_health", "flow_sample", "unusual_traffic", "host_groups"
 ];
 
 /// Returns the source of the named set, or of every set in the named group. The result is empty if the name is unknown.

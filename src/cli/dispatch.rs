@@ -7,8 +7,8 @@ use clap::Parser;
 
 use super::arguments::{Arguments, CliCommand, RunArguments};
 use super::commands::{
-    alerts, check, cluster, doctor, explain, fields, history, manual, mitigate, query, run, sensor, sets, test, top,
-    tune,
+    alerts, check, cluster, doctor, explain, fields, history, manual, mitigate, model, query, run, sensor, sets, test,
+    top, tune,
 };
 use super::config::{self, Options};
 use super::failure::Failure;
@@ -76,6 +76,7 @@ fn execute(command: CliCommand) -> Result<(), Failure> {
         CliCommand::History { history, config } => history::describe_stores(history, config),
         CliCommand::Mitigate(arguments) => mitigate::mitigate(arguments),
         CliCommand::Tune { margin, options } => tune::tune(margin, options),
+        CliCommand::Model(command) => model::model(command),
         CliCommand::Fields => fields::fields(),
         CliCommand::Completions { shell } => manual::completions(shell),
         CliCommand::Man { directory } => manual::write_man_pages(&directory),

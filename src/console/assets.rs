@@ -35,6 +35,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "types.js",
     "components/actions.js",
     "components/alert-details.js",
+    "components/baseline-panel.js",
     "components/capture.js",
     "components/chart-options.js",
     "components/chart.js",

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::memory::MemoryPool;
+use crate::learn::ModelExchange;
 
 /// Everything besides the plan that is needed to build a low level, a shard or an operator.
 #[derive(Clone)]
@@ -33,4 +34,6 @@ pub struct ExecContext {
     /// How far the watermark of flow records is behind the watermark that the workers publish. It is 0 if the workers hold
     /// back their one watermark instead, as they do on a file and on a sensor.
     pub flow_lag_ns: i64,
+    /// Supplies the models that new partitions start from, and receives the models at the end of the input.
+    pub models: Option<Arc<ModelExchange>>,
 }

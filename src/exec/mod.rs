@@ -74,6 +74,7 @@ pub use low_level::{LowLevel, PacketMatcher, PacketNeeds};
 pub use memory::{MemoryPool, MemoryReservation};
 pub use message::{BatchPool, Destination, EdgeLoss, Frontier, Message, MessageBuffer, Progress, Watermark};
 pub use operator::Reduction;
+pub use operators::{model_calls, models_in_checkpoint};
 pub use profiler::{Activity, PlanCosts, Profiler};
 pub use saved_state::{Checkpoint, CheckpointEncoder, CheckpointError, SavedState};
 pub use sort::{compare_rows, sort_row_subset};

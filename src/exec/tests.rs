@@ -20,7 +20,7 @@ const PACKETS_PER_SECOND: i64 = 10;
 
 /// Queries that cover every operator and every kind of large aggregate state. The sessions and the running groups can
 /// be open at any moment at which the state is saved.
-const QUERIES: [&str; 17] = [
+const QUERIES: [&str; 18] = [
     "SELECT tb, srcIP, count(DISTINCT len), stddev(len), arg_max(ttl, len), bit_and(ttl), approx_count_distinct(len), top_k(ttl, 2), frequency(count_min(ttl), 1) FROM PKT GROUP BY time/7 AS tb, srcIP",
     "SELECT t, srcIP, rate(sum(len)), median(len) FROM PKT GROUP BY hop(9s, 3s) AS t, srcIP",
     "SELECT t, srcIP, count(*), window_end() FROM PKT GROUP BY session(1500ms) AS t, srcIP",
@@ -38,6 +38,7 @@ const QUERIES: [&str; 17] = [
     "SELECT tb, srcIP, len, count(*), count$(DISTINCT ttl) FROM PKT GROUP BY time/9 AS tb, srcIP, len SUPERGROUP tb, srcIP CLEANING_WHEN count_distinct$(*) > 4 CLEANING_BY len % 2 = 0",
     "SELECT time_ms, len, sample_weight() FROM PKT SAMPLE 5 BY len PER time/9, srcIP",
     "SELECT time, first_seen(len, 9s, 2s, 20) OVER (PARTITION BY srcIP ORDER BY timestamp) FROM PKT",
+    "SELECT time, srcIP, hoeffding_tree(max(len) > 9, min(ttl)) OVER w, amrules(sum(len), count(*)) OVER w, cluster_distance(clustream(2, 9s, sum(len)) OVER w), expected_high(seasonal_baseline(sum(len), 9) OVER w) FROM PKT GROUP BY time, srcIP WINDOW w AS (PARTITION BY srcIP ORDER BY time)",
 ];
 
 fn compile(text: &str) -> Plan {
@@ -61,6 +62,7 @@ fn exec_context(shards: usize) -> ExecContext {
         reserved_bytes: 0,
         is_partitioned: true,
         flow_lag_ns: 0,
+        models: None,
     }
 }
 

@@ -26,6 +26,8 @@ pub struct Signature {
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) result_type: DataType,
     pub(crate) description: &'static str,
+    /// The heading under which `wireql fields` lists a built-in function.
+    pub(crate) heading: &'static str,
     type_warning: Once,
 }
 
@@ -40,7 +42,14 @@ pub(crate) struct Parameter {
 
 impl Signature {
     pub fn new(name: &'static str, result_type: DataType) -> Signature {
-        Signature { name, parameters: Vec::new(), result_type, description: "", type_warning: Once::new() }
+        Signature {
+            name,
+            parameters: Vec::new(),
+            result_type,
+            description: "",
+            heading: "Sketches",
+            type_warning: Once::new(),
+        }
     }
 
     /// Appends a parameter. The compiler converts an argument where GSQL allows it, such as an integer to a float.
@@ -64,6 +73,10 @@ impl Signature {
     /// Sets the text that `wireql fields` and the console show.
     pub fn description(self, description: &'static str) -> Signature {
         Signature { description, ..self }
+    }
+
+    pub(crate) fn heading(self, heading: &'static str) -> Signature {
+        Signature { heading, ..self }
     }
 
     /// Returns the form of a call, such as `bloom(x, capacity)`.

@@ -6,6 +6,7 @@
 mod bloom;
 mod built_in;
 mod error;
+mod evaluation;
 mod extensions;
 mod graph;
 mod protocols;

@@ -28,6 +28,11 @@ pub enum SnapshotMessage {
     Abandoned,
 }
 
+/// Reads the checkpoint of another process, and leaves the file as it is.
+pub fn read_checkpoint(directory: &Path) -> io::Result<Checkpoint> {
+    Checkpoint::from_bytes(&fs::read(directory.join(FILE_NAME))?).map_err(io::Error::other)
+}
+
 /// The checkpoint file of a run, and the schedule on which it is written.
 pub struct CheckpointStore {
     path: PathBuf,

@@ -50,7 +50,7 @@ mod state;
 mod template_file;
 
 pub use adhoc_query::{AdHocInput, AdHocQuery};
-pub use checkpoints::CheckpointStore;
+pub use checkpoints::{CheckpointStore, read_checkpoint};
 pub use inline_run::InlineRun;
 pub use input_clock::{InputClock, TimeExtent};
 pub use live::{Interfaces, LiveInputs, run_live};

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use crate::capture::{Deduplicator, KernelFilter, Preprocessor, Steering};
 use crate::exec::{ExecContext, MemoryPool, PacketNeeds, Profiler};
+use crate::learn::ModelExchange;
 use crate::packet::netflow;
 use crate::packet::schema::field;
 use crate::sql::optimizer::pushdown::pushdown_predicate;
@@ -94,6 +95,8 @@ pub struct Settings {
     pub keeps_traffic_stats: bool,
     /// The name of this sensor, as queries see it.
     pub sensor: Option<String>,
+    /// See [`ExecContext::models`].
+    pub models: Option<Arc<ModelExchange>>,
 }
 
 impl Settings {
@@ -122,6 +125,7 @@ impl Settings {
             is_profiled: false,
             keeps_traffic_stats: false,
             sensor: None,
+            models: None,
         }
     }
 
@@ -235,6 +239,7 @@ impl Settings {
             memory_pool: self.memory_pool.clone(),
             may_evict: is_live || self.may_evict,
             mirror_weight: self.mirror_weight,
+            models: self.models.clone(),
             is_partitioned: !is_live && self.file_partitioning(plan) == Partitioning::Key,
             flow_lag_ns: if is_live { self.live_flow_lag_ns(plan) } else { 0 },
         }

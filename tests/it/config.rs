@@ -62,8 +62,8 @@ fn full_example_has_a_valid_config_key_for_every_flag() {
     }
 
     // Some keys cannot be enabled here. The first four conflict with live capture, `prefilter` conflicts with tunnel
-    // decapsulation, and the cores, the user and the TLS certificate depend on the machine.
-    let excluded_keys = ["read", "since", "until", "time-column", "cores", "prefilter", "user", "tls-"];
+    // decapsulation, and the cores, the user, the models and the TLS certificate depend on the machine.
+    let excluded_keys = ["read", "since", "until", "time-column", "cores", "prefilter", "user", "models", "tls-"];
     lines.retain(|line| !excluded_keys.iter().any(|key| line.starts_with(key)));
     // `write` requires a query that selects packets.
     let config = lines

@@ -12,6 +12,7 @@ mod flows;
 mod history;
 mod incidents;
 mod input;
+mod learning;
 mod library;
 mod live;
 mod oracle;

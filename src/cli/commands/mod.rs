@@ -12,6 +12,7 @@ pub mod fields;
 pub mod history;
 pub mod manual;
 pub mod mitigate;
+pub mod model;
 pub mod query;
 pub mod run;
 mod sample_alert;

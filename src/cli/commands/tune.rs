@@ -89,8 +89,9 @@ pub fn tune(margin: f64, flags: Options) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Keeps only the options that describe the traffic, so that a service's config file can be used beside the service.
+/// Keeps only the options that describe the traffic.
 fn measuring_options(options: Options) -> Options {
+    let options = options.without_destinations();
     let duration = options.duration.or((options.is_live() && options.count.is_none()).then_some(DEFAULT_LIVE_DURATION));
     Options {
         query_text: Some(QUERIES.into()),
@@ -101,19 +102,7 @@ fn measuring_options(options: Options) -> Options {
             .collect(),
         format: Some(FormatName(OutputFormat::JsonLines)),
         duration,
-        select: Vec::new(),
-        syslog: Vec::new(),
-        incidents: false,
-        incident_route: Vec::new(),
-        bgp: None,
-        events: None,
-        state: None,
-        captures: None,
-        listen: None,
-        write: None,
-        user: None,
-        rotate_size: None,
-        rotate_every: None,
+        models: None,
         ..options
     }
 }

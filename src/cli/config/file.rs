@@ -112,6 +112,7 @@ fn resolve_paths(file: &mut Options, config_path: &Path) {
         &mut file.stats,
         &mut file.events,
         &mut file.state,
+        &mut file.models,
         &mut file.history,
         &mut file.output,
         &mut file.captures,

@@ -84,6 +84,12 @@ pub struct Options {
     #[merge(skip)]
     pub collects_traffic_stats: bool,
 
+    /// Receives the models at the end of the run, for `wireql model`.
+    #[arg(skip)]
+    #[serde(skip)]
+    #[merge(skip)]
+    pub model_exchange: Option<std::sync::Arc<crate::learn::ModelExchange>>,
+
     /// Whether this process is a sensor, an aggregator or standalone. The subcommand determines the role.
     #[arg(skip)]
     #[serde(skip)]
@@ -394,6 +400,10 @@ pub struct Options {
     /// 5m, or 10s for aggregators]
     #[arg(long, value_name = "TIME", help_heading = SERVICE)]
     pub checkpoint: Option<Period>,
+
+    /// Start each model that has no checkpoint from this file, which `wireql model save` writes
+    #[arg(long, value_name = "FILE", help_heading = SERVICE)]
+    pub models: Option<PathBuf>,
 
     /// On a live capture, switch to this user and drop all privileges
     #[arg(long, value_name = "NAME", help_heading = SERVICE)]

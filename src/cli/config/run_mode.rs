@@ -47,6 +47,28 @@ impl Options {
         !self.flows.is_empty() && self.read.is_empty()
     }
 
+    /// Removes the options that send alerts, keep state or serve, so that a command can use a service's config file
+    /// beside the service.
+    pub fn without_destinations(self) -> Options {
+        Options {
+            select: Vec::new(),
+            sink: Vec::new(),
+            syslog: Vec::new(),
+            incidents: false,
+            incident_route: Vec::new(),
+            bgp: None,
+            events: None,
+            state: None,
+            captures: None,
+            listen: None,
+            write: None,
+            user: None,
+            rotate_size: None,
+            rotate_every: None,
+            ..self
+        }
+    }
+
     /// Returns whether the run calls webhooks and runs programs.
     pub fn takes_actions(&self) -> bool {
         self.is_real_time() && !self.dry_run

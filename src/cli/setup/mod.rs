@@ -8,6 +8,7 @@
 pub mod actions;
 pub mod history;
 pub mod mitigation;
+pub mod models;
 pub mod queries;
 pub mod routing;
 pub mod service;

@@ -48,6 +48,7 @@ pub fn from_options(options: &Options) -> Result<Settings, Failure> {
         cores,
         preprocessor: Arc::new(Preprocessor { filter, decapsulates: options.decap }),
         sensor: sensor_name(options),
+        models: None,
         uses_prefilter: options.prefilter,
         is_profiled: options.listen.is_some(),
         keeps_traffic_stats: options.listen.is_some() || options.collects_traffic_stats,

@@ -40,7 +40,8 @@ pub fn validate(options: &Options) -> Result<ValidatedRun, Failure> {
             warn!("stored rows have no packets, so these queries can never get a row: {}", names.join(", "));
         }
     }
-    let settings = settings::from_options(options)?;
+    let settings =
+        Settings { models: super::models::open_exchange(options, &plan)?, ..settings::from_options(options)? };
 
     warn_about_tunnel_fields(options, &plan);
     warn_about_unused_outputs(options, &plan);

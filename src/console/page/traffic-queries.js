@@ -29,6 +29,8 @@ import { DAY, formatIso, HOUR, MINUTE, SECOND } from "./format.js";
 
 export const OTHER = "(other)";
 
+const BASELINE_HISTORY = 28 * DAY;
+
 /** The stores of the set `archive`, cheapest first. */
 const STORES = [
   "interface_traffic",
@@ -228,4 +230,25 @@ export function seriesQuery(plan, keys) {
  */
 export function dataVersion({ source, to, step }) {
   return Math.floor(Math.min(to, source.covered.at(-1)?.[1] ?? to) / step);
+}
+
+/**
+ * Returns the query for the peak rate of each interval, and for the range that the earlier traffic leads one to expect.
+ * @param {TrafficPlan} plan
+ * @returns {Query}
+ */
+export function baselineQuery(plan) {
+  const seconds = (/** @type {number} */ duration) => `${duration / SECOND}s`;
+  const rates = toQuery(
+    { ...plan, from: Math.max(0, plan.from - BASELINE_HISTORY) },
+    ["t", "sum(bytes) * 8 / greatest(window_seconds(), 1) AS bps"],
+    `GROUP BY tumble(${seconds(Math.max(plan.source.period, MINUTE))}) AS t`,
+  );
+  const text = `WITH rates AS (${rates.text}),
+ranges AS (SELECT t, bps, seasonal_baseline(bps) OVER (ORDER BY t) AS usual,
+       expected_low(usual) AS low, expected_high(usual) AS high FROM rates)
+SELECT step, max(bps) AS bps, min(low) AS low_bps, max(high) AS high_bps
+FROM ranges WHERE t >= TIMESTAMP '${formatIso(plan.from)}'
+GROUP BY tumble(${seconds(plan.step)}) AS step`;
+  return { ...rates, text };
 }

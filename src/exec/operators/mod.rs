@@ -22,6 +22,6 @@ mod top_n;
 pub use connections::{ConnectionPacker, Connections};
 pub use group_sample::GroupSampler;
 pub use join::Join;
-pub use over::Over;
+pub use over::{Over, model_calls, models_in_checkpoint};
 pub use row_sample::RowSampler;
 pub use top_n::TopN;

@@ -49,7 +49,7 @@ pub struct BoundSelect {
 pub fn bind_select<'a>(
     select: &'a Select,
     scope: ColumnScope<'a>,
-    sources: &[SourceText],
+    sources: &'a [SourceText],
 ) -> Result<BoundSelect, Diagnostic> {
     check_column_count(select, select.projection.len())?;
     check_column_count(select, select.group_by.iter().map(|item| item.keys.len()).sum())?;
@@ -57,6 +57,7 @@ pub fn bind_select<'a>(
 
     let inputs = scope.inputs;
     let mut binder = Binder::new(scope, bind_call);
+    binder.sources = sources;
     let mut join_conditions = Vec::new();
     for count in 1..=inputs.len() {
         binder.scope.inputs = &inputs[..count];
@@ -296,7 +297,7 @@ fn bind_select_item(binder: &mut Binder, item: &SelectItem, sources: &[SourceTex
         SelectItem::Expr(ast::ExprWithAlias { expr, alias }) => {
             let name = match (alias, &expr.kind) {
                 (Some(name), _) | (None, ExprKind::Column { name, .. }) => name.text.clone(),
-                _ => default_column_name(expr.span, sources),
+                _ => expr.span.single_line(sources),
             };
             let expr = binder.bind(expr, Clause::Select)?;
             binder.scope.select_aliases.push(NamedExpr { name, expr });
@@ -311,12 +312,6 @@ fn bind_select_item(binder: &mut Binder, item: &SelectItem, sources: &[SourceTex
         }
     }
     Ok(())
-}
-
-/// The name of a column that has no alias: the text of its expression, on a single line.
-fn default_column_name(span: Span, sources: &[SourceText]) -> String {
-    let words = span.text(sources).split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-    words.collect::<Vec<_>>().join(" ")
 }
 
 /// Binds ORDER BY. `results` holds the expressions of SELECT, and any other sort expression is appended to it.

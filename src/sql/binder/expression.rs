@@ -8,7 +8,7 @@ use super::scope::{Clause, ColumnScope, Globals, Resolution, UsingColumn};
 use super::typing::{self, BindResult, SpannedExpr};
 use crate::sql::logical::{AggregateCall, GroupKey, OverCall, PlanGraph, WindowCall, check_expr_size};
 use crate::sql::parser::ast::{self, ExprKind, Ident, JoinKind};
-use crate::sql::parser::{Diagnostic, Span};
+use crate::sql::parser::{Diagnostic, SourceText, Span};
 use crate::sql::physical::{Expr, ExprNode, Op};
 use crate::sql::scalar::conditional;
 use crate::types::arithmetic::{Arithmetic, Comparison};
@@ -27,6 +27,8 @@ pub struct Binder<'a> {
     bind_call: BindCallFn,
     /// The definitions in the WINDOW clause.
     pub named_windows: &'a [ast::NamedWindow],
+    /// The texts that spans refer to. The list is empty while a constant is bound.
+    pub sources: &'a [SourceText],
     /// Whether the current expression is inside `running(...)`.
     pub is_in_running: bool,
     /// Whether the current expression is part of a call with OVER.
@@ -77,6 +79,7 @@ impl<'a> Binder<'a> {
             scope,
             bind_call,
             named_windows: &[],
+            sources: &[],
             is_in_running: false,
             is_in_over: false,
             is_in_superaggregate: false,

@@ -40,6 +40,7 @@ pub struct QueryOptions {
     pub alert: AlertOptions,
     /// How long a key can be idle before its state is dropped.
     pub expire_ns: i64,
+    pub has_expire_option: bool,
     pub priority: Option<Priority>,
     pub early: Option<EarlyOption>,
     /// How long a STORE keeps its rows.
@@ -76,6 +77,7 @@ impl QueryOptions {
             severity: query.is_alert.then_some(SEVERITY_WARNING),
             alert: AlertOptions::default(),
             expire_ns: DEFAULT_EXPIRE_NS,
+            has_expire_option: false,
             // Under overload, a store gives way to the alerts.
             priority: query.is_store.then_some(Priority::Low),
             early: None,
@@ -116,7 +118,7 @@ impl QueryOptions {
                 let period_ns = early_period_ns(&values[0], globals)?;
                 self.early = period_ns.map(|period_ns| EarlyOption { period_ns, span: option.span });
             }
-            "expire" => self.expire_ns = duration_ns(&values[0], &name, globals)?,
+            "expire" => (self.expire_ns, self.has_expire_option) = (duration_ns(&values[0], &name, globals)?, true),
             "keep" => self.keep_ns = duration_ns(&values[0], &name, globals)?,
             "fold" => {
                 self.fold = Some(FoldOption {

@@ -226,8 +226,12 @@ fn plan_queries(
             NamedInput::Query(read) => Ok(planned[&read].select.rows.clone()),
         };
         let scope = RelationScope { globals, sources, find_relation: &find_relation };
-        let owner =
-            StageOwner { query_name: &catalog.names[id], span: query.select.span, expire_ns: query_options.expire_ns };
+        let owner = StageOwner {
+            query_name: &catalog.names[id],
+            span: query.select.span,
+            expire_ns: query_options.expire_ns,
+            has_expire_option: query_options.has_expire_option,
+        };
         let statement_options = StatementOptions { early: query_options.early, fold: None };
         let select = plan_select(graph, owner, &query.select, statement_options, scope)?;
         // Only the stored rows are folded. The queries that read the STORE get all of its rows.

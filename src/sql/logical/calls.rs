@@ -52,6 +52,8 @@ pub struct OverCall {
     pub kind: WindowFunctionKind,
     pub result_type: Type,
     pub arguments: Vec<Expr>,
+    /// For a model, its arguments as the query writes them.
+    pub argument_texts: Vec<String>,
     pub partition_by: Vec<Expr>,
     pub order_by: Vec<OrderKey>,
 }

@@ -46,6 +46,8 @@ pub struct StageOwner<'a> {
     pub span: Span,
     /// The query's `expire` option: how long a key can be idle before its state is dropped.
     pub expire_ns: i64,
+    /// Whether the query sets that option. If it does not, a function that remembers for longer raises the default.
+    pub has_expire_option: bool,
 }
 
 /// One input of a stage or an output. Each branch of `rows` becomes an edge.

@@ -27,6 +27,13 @@ impl Span {
     pub fn text(self, sources: &[SourceText]) -> &str {
         &sources[self.source_index].text[self.start..self.end]
     }
+
+    /// Returns the span's text on a single line, such as for the name of a column that has no alias.
+    pub fn single_line(self, sources: &[SourceText]) -> String {
+        let words =
+            self.text(sources).split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+        words.collect::<Vec<_>>().join(" ")
+    }
 }
 
 /// An error message, with an optional position in a source text and an optional line of advice.

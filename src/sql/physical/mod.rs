@@ -78,8 +78,9 @@ pub use expr::{Expr, ExprNode, Op};
 pub use memory_limit::MemoryLimit;
 pub use operation::{
     Aggregate, AggregateKind, Band, Cleaning, ConnectionTracking, CountsOutput, Ewma, EwmaOutput, FirstSeen, Fold,
-    GroupSample, Grouping, HeavyHitters, Hop, JoinKind, JoinSpec, KeyShape, MarginOf, Moment, NO_LIMIT, Operation,
-    RowSample, SampledAggregate, SortKey, Trigger, WindowFrame, WindowFunction, WindowFunctionKind, WindowFunctions,
+    GroupSample, Grouping, HeavyHitters, Hop, JoinKind, JoinSpec, KeyShape, MarginOf, ModelOutput, Moment, NO_LIMIT,
+    Operation, RowSample, SampledAggregate, SortKey, Trigger, WindowFrame, WindowFunction, WindowFunctionKind,
+    WindowFunctions,
 };
 pub use output::{Output, OutputOrder};
 #[cfg(feature = "cluster")]

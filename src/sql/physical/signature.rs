@@ -25,11 +25,12 @@ use super::edge::{Edge, Origin, Target};
 use super::expr::{Expr, ExprNode, Op};
 use super::operation::{
     Aggregate, AggregateKind, Band, Cleaning, ConnectionTracking, CountsOutput, Ewma, EwmaOutput, FirstSeen,
-    GroupSample, Grouping, HeavyHitters, Hop, JoinKind, JoinSpec, KeyShape, MarginOf, Moment, Operation, RowSample,
-    SampledAggregate, SortKey, Trigger, WindowFrame, WindowFunction, WindowFunctionKind, WindowFunctions,
+    GroupSample, Grouping, HeavyHitters, Hop, JoinKind, JoinSpec, KeyShape, MarginOf, ModelOutput, Moment, Operation,
+    RowSample, SampledAggregate, SortKey, Trigger, WindowFrame, WindowFunction, WindowFunctionKind, WindowFunctions,
 };
 use super::stage::Stage;
 use super::temporal::{Temporal, TemporalNode};
+use crate::learn::ModelKind;
 use crate::packet::Stream;
 use crate::types::{ScalarRef, Type, Value, hash};
 
@@ -184,7 +185,7 @@ signature_parts! {
         Self { min_difference, max_difference, retained_panes: [left_panes, right_panes] } =>
             [min_difference, max_difference, left_panes, right_panes],
     }
-    WindowFunction { Self { kind, arguments } => [kind, arguments] }
+    WindowFunction { Self { kind, arguments, argument_texts: _ } => [kind, arguments] }
     WindowFunctionKind {
         Self::RowNumber => ["row number"],
         Self::Rank => ["rank"],
@@ -197,6 +198,21 @@ signature_parts! {
         Self::FirstOrLastValue { is_last, frame } => ["edge", is_last, frame],
         Self::Ewma(Ewma { output, alpha, warm_up_rows }) => ["learned", output, alpha, warm_up_rows],
         Self::FirstSeen(FirstSeen { memory_ns, learning_ns, capacity }) => ["first seen", memory_ns, learning_ns, capacity],
+        Self::Model(kind, output) => ["model", kind, output],
+    }
+    ModelKind {
+        Self::SeasonalBaseline => ["seasonal baseline"],
+        Self::HoeffdingTree => ["hoeffding tree"],
+        Self::AmRules => ["amrules"],
+        Self::CluStream { cluster_count, horizon_ns } => ["clustream", cluster_count, horizon_ns],
+    }
+    ModelOutput {
+        Self::Value => ["value"],
+        Self::Low => ["low"],
+        Self::High => ["high"],
+        Self::Confidence => ["confidence"],
+        Self::Explanation => ["explanation"],
+        Self::Distance => ["distance"],
     }
     WindowFrame { Self { is_range, bounds: [start, end] } => [is_range, start, end] }
     EwmaOutput {

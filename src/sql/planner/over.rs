@@ -9,13 +9,15 @@
 
 use std::collections::BTreeSet;
 
+use crate::packet::Source;
 use crate::sql::binder::BoundSelect;
 use crate::sql::logical::{
     EdgeSpec, OverCall, PlanGraph, Relation, SchemaColumn, StageOwner, WindowAssigner, placeholder,
 };
 use crate::sql::parser::Diagnostic;
 use crate::sql::physical::{
-    ColumnShape, Expr, KeyShape, Operation, SortKey, WindowFunction, WindowFunctions, position_or_push,
+    ColumnShape, Expr, KeyShape, Operation, Origin, SortKey, WindowFunction, WindowFunctionKind, WindowFunctions,
+    position_or_push,
 };
 use crate::types::Type;
 
@@ -121,6 +123,14 @@ fn add_over_stage(
     let OverCall { partition_by, order_by, .. } = calls[0];
     let (lifetime, pane) = choose_pane(graph, rows, calls);
     let is_continuous = lifetime == PartitionLifetime::Continuous;
+    if let Some(call) = calls.iter().find(|call| matches!(call.kind, WindowFunctionKind::Model(..)))
+        && rows.branches.iter().any(|branch| has_row_for_each_packet(graph, branch.origin))
+    {
+        return Err(Diagnostic::new(owner.span, format!("{} cannot learn from single packets or messages", call.name))
+            .with_help("aggregate them first, as in `GROUP BY tumble(1m) AS t, srcIP`, or read CONN"));
+    }
+    let longest_memory_ns = calls.iter().map(|call| call.kind.min_default_expiry_ns()).fold(owner.expire_ns, i64::max);
+    let expire_ns = if owner.has_expire_option { owner.expire_ns } else { longest_memory_ns };
 
     let mut columns = vec![pane];
     columns.extend(partition_by.iter().cloned());
@@ -140,7 +150,11 @@ fn add_over_stage(
     }
     let functions = calls
         .iter()
-        .map(|call| WindowFunction { kind: call.kind, arguments: call.arguments.iter().map(&mut add_column).collect() })
+        .map(|call| WindowFunction {
+            kind: call.kind,
+            arguments: call.arguments.iter().map(&mut add_column).collect(),
+            argument_texts: call.argument_texts.clone(),
+        })
         .collect();
 
     // If the stage can emit the rows of several input windows together, each row carries the end of its window, so that
@@ -163,7 +177,7 @@ fn add_over_stage(
         order,
         functions,
         input_width,
-        expire_ns: is_continuous.then_some(owner.expire_ns),
+        expire_ns: is_continuous.then_some(expire_ns),
     });
     let stage = graph.add_stage(owner, operation, &[input], shapes, output_window)?.with_window_end(window_end);
 
@@ -177,8 +191,31 @@ fn add_over_stage(
     Ok(Relation { is_windowed, ..stage.project(schema, &results) })
 }
 
+/// Whether the rows of an origin can be as many as the packets, because no stage before it has reduced them.
+fn has_row_for_each_packet(graph: &PlanGraph, origin: Origin) -> bool {
+    let mut pending = vec![origin];
+    let mut visited = BTreeSet::new();
+    while let Some(origin) = pending.pop() {
+        match origin {
+            Origin::Stream(stream) if !matches!(stream.source, Source::File(_)) => return true,
+            Origin::Stage(stage)
+                if matches!(graph.stages[stage].operation, Operation::Over(_) | Operation::Join(_))
+                    && visited.insert(stage) =>
+            {
+                pending.extend(
+                    graph.edges.iter().filter(|edge| edge.target.stage() == Some(stage)).map(|edge| edge.origin),
+                );
+            }
+            _ => {}
+        }
+    }
+    false
+}
+
 fn call_shape(graph: &PlanGraph, rows: &Relation, call: &OverCall) -> ColumnShape {
-    let first_argument = call.arguments.first().map_or(String::new(), |argument| graph.format_expr(rows, argument));
+    // The first two arguments of a model are not written in the query.
+    let shown = if matches!(call.kind, WindowFunctionKind::Model(..)) { 2 } else { 0 };
+    let first_argument = call.arguments.get(shown).map_or(String::new(), |argument| graph.format_expr(rows, argument));
     let key = KeyShape { ty: call.result_type, bits: call.result_type.typical_bits() };
     ColumnShape::new(format!("{}({first_argument})", call.name), key)
 }

@@ -35,7 +35,7 @@ impl StreamRelations {
         let input = EdgeSpec { rows: &packets, columns, assigner: WindowAssigner::ByPaneNeverLate };
 
         let seconds = Temporal::event_time(SECOND);
-        let owner = StageOwner { query_name: CONN, span, expire_ns: 0 };
+        let owner = StageOwner { query_name: CONN, span, expire_ns: 0, has_expire_option: false };
         let shapes = connection_stage_shapes(&seconds);
         let stage = graph.add_stage(owner, Operation::Connections(tracking), &[input], shapes, seconds)?;
 

@@ -332,6 +332,35 @@ fn lateral_spread_needs_a_chain_of_relays() {
 }
 
 #[test]
+fn unusual_traffic_knows_the_time_of_day() {
+    // Host 7 gets 30 packets a minute for an hour each day, and otherwise one. The attack is the busy rate at a quiet hour.
+    let config = format!("{HOME}\nparam.unusual_min_mbps = 0");
+    check_detector("unusual_traffic", &config, "destIP = @7", |scenario| {
+        let is_busy = |minute: i64| {
+            (60..120).contains(&(minute % 1440)) || (scenario.is_attack && (1800..1805).contains(&minute))
+        };
+        let seconds = (0..1810)
+            .flat_map(|minute| (0..if is_busy(minute) { 30 } else { 1 }).map(move |second| minute * 60 + second));
+        seconds.map(|second| Packet { time: START + second * SECOND, ..scenario.tcp(999, 7) }).collect()
+    });
+}
+
+#[test]
+fn host_groups_reports_a_web_client_that_starts_to_scan() {
+    // Hosts 1 to 9 use one web server each, and hosts 10 to 12 are resolvers. Otherwise host 9 only becomes busier.
+    let config = format!("{HOME}\nparam.group_packets = 20\nparam.group_count = 3");
+    check_detector("host_groups", &config, "host = @9", |scenario| {
+        let mut packets = at_rate(0..6000, 1, |n| match 1 + n % 12 {
+            resolver @ 10.. => Packet { protocol: UDP, ports: (4000, 53), ..scenario.tcp(resolver, 1000 + n % 97) },
+            client => scenario.tcp(client, 1000),
+        });
+        packets
+            .extend(at_rate(5200..6000, 2, |n| scenario.choose(scenario.syn(9, 2000 + n, 23), scenario.tcp(9, 1000))));
+        packets
+    });
+}
+
+#[test]
 fn all_detectors_run_together_and_the_top_lists_show_the_heaviest_hosts() {
     let dir = TestDir::with_file("in", pcap(&heavy_flow_traffic()));
     let rows = dir.run("run detectors -r in --param talkers=1 --param destinations=1", &[]).rows();

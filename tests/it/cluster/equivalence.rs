@@ -152,6 +152,7 @@ fn registered_aggregates_samples_and_synopses_match_a_single_host_after_a_crash(
         QUERY sampled: SELECT t, srcIP, sum(len) AS n, sample_weight() FROM IP GROUP BY tumble(100s) AS t, srcIP SAMPLE 9 BY n;
         QUERY cleaned: SELECT t, srcIP, count(*), count$(*) FROM IP GROUP BY tumble(100s) AS t, srcIP
             CLEANING_WHEN count_distinct$(*) > 20 CLEANING_BY count(*) > 2;
+        QUERY learned: SELECT time, destIP, amrules(sum(len), count(*)) OVER (PARTITION BY destIP ORDER BY time) FROM UDP GROUP BY time, destIP;
         QUERY novel: SELECT time, first_seen(srcIP, 20s, 5s, 100) OVER (ORDER BY timestamp) FROM UDP";
     let packets: Vec<_> =
         (0..).zip(heavy_flow_traffic()).map(|(index, packet)| Packet { time: packet.time + index, ..packet }).collect();

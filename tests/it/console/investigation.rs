@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 use wireql_traffic::packets::{Packet, SECOND, START, UDP, host, pcap};
 
-use super::page::{editor_text, go_to, serve_file, sign_in, traffic_table};
+use super::page::{CONSOLE_URL, editor_text, go_to, serve_file, sign_in, traffic_table};
 use crate::history::setup::csv;
 use crate::incidents::attacks::{reflection, web_traffic, with_config};
 use crate::incidents::policy::bgp_config;
@@ -177,6 +177,28 @@ fn a_spike_leads_to_its_cause_and_its_incident_and_both_outlast_the_run() {
         go_to(&browser, fragment);
         browser.wait_for_text("main", text);
         browser.wait_for("document.documentElement.scrollWidth === 390");
+    }
+    assert_eq!(browser.logged_errors(), Vec::<Value>::new());
+    wireql.stop("INT");
+}
+
+#[test]
+fn an_address_is_charted_against_the_range_that_its_history_predicts() {
+    let Some(net) = Namespace::enter() else { return };
+    let Some(browser) = Browser::start(&net) else { return };
+    let packets = (0..30 * 60).map(|minute| Packet::tcp(START + minute * 60 * SECOND, host(999), host(7)));
+    let dir = TestDir::with_file("in", pcap(&Vec::from_iter(packets)));
+    let wireql = serve_file(&dir, "run archive -r in --history h --require-token");
+    sign_in(&browser, CONSOLE_URL, "#address/127.0.0.7");
+    browser.wait_for_text(".baseline .legend", "expected maximum");
+
+    // Each minute has 40 bytes, which is 5.3 bit/s. The range of a steady rate is about half to twice that.
+    browser.eval(
+        "document.querySelector('.baseline .plot').dispatchEvent(new KeyboardEvent('keydown', {key: 'ArrowLeft'}))",
+    );
+    browser.eval("document.querySelector('.baseline .plot').dispatchEvent(new KeyboardEvent('keydown', {key: 'ArrowLeft', shiftKey: true}))");
+    for text in ["5.33 bit/s traffic", "11.7 bit/s expected maximum", "2.17 bit/s expected minimum"] {
+        browser.wait_for_text(".baseline .tooltip", text);
     }
     assert_eq!(browser.logged_errors(), Vec::<Value>::new());
     wireql.stop("INT");

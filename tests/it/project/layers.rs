@@ -19,7 +19,7 @@ const LAYERS: &[&[&str]] = &[
     &["capture", "exec", "parquet_file"],
     &["sql"],
     &["storage"],
-    &["bgp", "packet", "sketch"],
+    &["bgp", "learn", "packet", "sketch"],
     &["extension", "log", "tls"],
     &["threads", "types"],
 ];

@@ -2,6 +2,7 @@
 
 import { addressesOverlap, isValidAddress } from "../addresses.js";
 import { getJson } from "../api.js";
+import { createBaselinePanel } from "../components/baseline-panel.js";
 import { createEventPanel } from "../components/event-panel.js";
 import { createNamesPanel } from "../components/names-panel.js";
 import { createTrafficPanel } from "../components/traffic-panel.js";
@@ -76,6 +77,9 @@ export function createSubjectView(kind) {
   );
   const [incoming, outgoing] = [createDirection(kind, subject, "dest"), createDirection(kind, subject, "src")];
   const traffic = incoming.flatMap((panel, index) => [panel, outgoing[index]]);
+  traffic.push(
+    createBaselinePanel("Incoming traffic and its expected range", { dimension: `dest_${kind}`, value: subject }),
+  );
   const names = [
     createNamesPanel("Names that lead here", "server"),
     createNamesPanel("Names that were looked up or contacted", "client"),

@@ -3,9 +3,11 @@
 use super::ewma::EwmaState;
 use super::first_seen::FirstSeenState;
 use super::frame_aggregate::FrameAggregate;
+use super::model::ModelEvaluator;
 use super::partition_rows::PartitionRows;
 use crate::exec::aggregate::AggregateState;
-use crate::sql::physical::{WindowFrame, WindowFunction, WindowFunctionKind};
+use crate::learn::Model;
+use crate::sql::physical::{Stage, WindowFrame, WindowFunctionKind, WindowFunctions};
 use crate::types::{Column, ScalarRef, Type, Value, float_to_word, hash};
 
 /// The state that one function keeps for one partition. Each kind of function uses at most two of the fields.
@@ -21,6 +23,8 @@ pub struct FunctionState {
     ewma: EwmaState,
     /// For `first_seen`, its state from the first row on.
     first_seen: Option<Box<FirstSeenState>>,
+    /// For the first call of a model, the model from the first row on.
+    pub model: Option<Box<Model>>,
 }
 
 impl FunctionState {
@@ -28,6 +32,7 @@ impl FunctionState {
         self.first_value.as_ref().map_or(0, |value| value.as_scalar().as_bytes().len())
             + self.aggregate.as_ref().map_or(0, AggregateState::bytes)
             + self.first_seen.as_ref().map_or(0, |state| state.bytes())
+            + self.model.as_ref().map_or(0, |model| model.bytes())
     }
 }
 
@@ -38,13 +43,16 @@ pub struct FunctionEvaluator {
     argument_columns: Vec<usize>,
     /// Present if the function is an aggregate.
     pub frame_aggregate: Option<FrameAggregate>,
+    /// Present if the function is the first call of a model.
+    pub model: Option<ModelEvaluator>,
     hash_start: u64,
-    /// Whether `first_seen` has exceeded its capacity, until the operator takes the flag.
-    pub has_forgotten_early: bool,
+    /// Whether `first_seen` or a model has exceeded its capacity, until the operator takes the flag.
+    pub has_exceeded_capacity: bool,
 }
 
 impl FunctionEvaluator {
-    pub fn new(function: &WindowFunction, seed: u64) -> FunctionEvaluator {
+    pub fn new(stage: &Stage, spec: &WindowFunctions, position: usize, seed: u64) -> FunctionEvaluator {
+        let function = &spec.functions[position];
         let frame_aggregate = match function.kind {
             WindowFunctionKind::FrameAggregate(aggregate, frame) => Some(FrameAggregate::new(aggregate, frame, seed)),
             _ => None,
@@ -53,8 +61,9 @@ impl FunctionEvaluator {
             kind: function.kind,
             argument_columns: function.arguments.clone(),
             frame_aggregate,
+            model: ModelEvaluator::new(stage, spec, position),
             hash_start: hash::initial_state(seed),
-            has_forgotten_early: false,
+            has_exceeded_capacity: false,
         }
     }
 
@@ -73,7 +82,7 @@ impl FunctionEvaluator {
     ///
     /// ```text
     /// counter | EWMA count | EWMA mean | EWMA variance | first value | partial aggregate... (only if cumulative)
-    ///         | the encoded state of `first_seen` (only for that function)
+    ///         | the encoded state of `first_seen` or of a model (only for those functions)
     /// ```
     pub fn write_state(&self, state: &FunctionState, out: &mut Vec<u8>) {
         let EwmaState { count, mean, variance } = state.ewma;
@@ -88,6 +97,8 @@ impl FunctionEvaluator {
         }
         if matches!(self.kind, WindowFunctionKind::FirstSeen(_)) {
             ScalarRef::Bytes(&state.first_seen.as_ref().map_or(Vec::new(), |state| state.encode())).encode(out);
+        } else if self.model.is_some() {
+            ScalarRef::Bytes(&state.model.as_ref().map_or(Vec::new(), |model| model.encode())).encode(out);
         }
     }
 
@@ -113,6 +124,7 @@ impl FunctionEvaluator {
             aggregate,
             ewma: EwmaState { count, mean, variance },
             first_seen: first_seen.map(Box::new),
+            model: self.model.as_ref().and_then(|_| Model::decode(scalars.next()?.as_bytes())).map(Box::new),
         }
     }
 
@@ -129,7 +141,7 @@ impl FunctionEvaluator {
         match self.kind {
             WindowFunctionKind::Ewma(ewma) => ewma.warm_up_rows as i64,
             WindowFunctionKind::LagOrLead(_) => tail_rows,
-            WindowFunctionKind::FirstSeen(_) => 0,
+            WindowFunctionKind::FirstSeen(_) | WindowFunctionKind::Model(..) => 0,
             WindowFunctionKind::FirstOrLastValue { is_last: true, frame } => frame_rows(frame),
             WindowFunctionKind::FrameAggregate(_, frame) | WindowFunctionKind::FirstOrLastValue { frame, .. }
                 if frame.bounds[0].is_some() =>
@@ -140,8 +152,23 @@ impl FunctionEvaluator {
         }
     }
 
-    /// Appends the result for each new row to `out`. Returns the first row that must stay in the partition's tail.
-    pub fn evaluate(&mut self, rows: &PartitionRows, state: &mut FunctionState, out: &mut Column) -> usize {
+    /// Appends the result for each new row to the column at `position` in `results`. Returns the first row that must stay in
+    /// the partition's tail.
+    pub fn evaluate(
+        &mut self,
+        rows: &PartitionRows,
+        state: &mut FunctionState,
+        results: &mut [Column],
+        position: usize,
+    ) -> usize {
+        if let Some(evaluator) = &self.model {
+            let model = state.model.get_or_insert_with(|| Box::new(Model::new(evaluator.kind)));
+            self.has_exceeded_capacity |= evaluator.evaluate(rows, model, results);
+        }
+        if matches!(self.kind, WindowFunctionKind::Model(..)) {
+            return rows.batch.len;
+        }
+        let out = &mut results[position];
         let arguments: Vec<&Column> = self.argument_columns.iter().map(|&index| &rows.batch.columns[index]).collect();
         let len = rows.batch.len;
 
@@ -177,14 +204,14 @@ impl FunctionEvaluator {
                             spec,
                             hash::hash_scalar(self.hash_start, value),
                             time,
-                            &mut self.has_forgotten_early,
+                            &mut self.has_exceeded_capacity,
                         )
                     });
                     out.push(is_new.flatten().map_or(ScalarRef::Null, |is_new| ScalarRef::Inline(is_new.into())));
                 }
             }
-            // A `FrameAggregate` never reaches this arm, because aggregates are handled above.
-            WindowFunctionKind::RowNumber | WindowFunctionKind::FrameAggregate(..) => {
+            // Aggregates and models never reach this arm, because they are handled above.
+            WindowFunctionKind::RowNumber | WindowFunctionKind::FrameAggregate(..) | WindowFunctionKind::Model(..) => {
                 out.extend(rows.new_rows.clone().map(|row| Some(rows.row_number(row))));
             }
             WindowFunctionKind::Rank => {

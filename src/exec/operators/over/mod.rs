@@ -14,6 +14,7 @@
 //! - `partition_rows` finds each row's peers and frame.
 //! - `frame_aggregate` and `ewma` implement aggregates over frames, and the exponentially weighted functions.
 //! - `first_seen` remembers the values of a long period.
+//! - `model` runs the learned models, and `stored_models` finds them in a plan or a checkpoint.
 //!
 //! # Batch layouts
 //!
@@ -32,8 +33,11 @@ mod ewma;
 mod first_seen;
 mod frame_aggregate;
 mod function;
+mod model;
 mod operator;
 mod partition_rows;
 mod partitions;
+mod stored_models;
 
 pub use operator::Over;
+pub use stored_models::{model_calls, models_in_checkpoint};

@@ -1,6 +1,9 @@
 //! The `OVER` operator: splits each finished pane into partitions, and carries the partitions from pane to pane.
 
+use std::sync::Arc;
+
 use super::function::{FunctionEvaluator, FunctionState};
+use super::model::describe_partition;
 use super::partition_rows::PartitionRows;
 use super::partitions::{PartitionHistory, PartitionState, Partitions};
 use crate::exec::context::ExecContext;
@@ -9,7 +12,8 @@ use crate::exec::operator::{EmitContext, Operator, OperatorInput};
 use crate::exec::saved_state::{SavedPart, side};
 use crate::exec::sort::compare_rows;
 use crate::exec::window::PaneBuffer;
-use crate::sql::physical::{SortKey, Stage, Temporal, WindowFunctions};
+use crate::learn::{ModelExchange, SavedModel};
+use crate::sql::physical::{SortKey, Stage, Temporal, WindowFunctionKind, WindowFunctions};
 use crate::types::time::{CLOCK_STEPPED_BACK, END, Interval, START};
 use crate::types::{Batch, Column, Quality, ScalarRef, Type};
 
@@ -57,6 +61,10 @@ pub struct Over {
     /// The same panes in event time, without the delays of earlier stages.
     event_time_panes: Temporal,
     partitions: Partitions,
+    key_names: Vec<String>,
+    /// A model skips inexact rows, so a loss before a row does not change that row's quality.
+    has_only_models: bool,
+    model_exchange: Option<Arc<ModelExchange>>,
     /// The watermark at the latest sweep for expired partitions.
     last_sweep: i64,
     /// The results of the pane that is being emitted.
@@ -86,7 +94,15 @@ impl Over {
             buffer: PaneBuffer::new(stage.output_window.clone(), pane_order, weight_column),
             partition_keys,
             order,
-            functions: spec.functions.iter().map(|function| FunctionEvaluator::new(function, context.seed)).collect(),
+            functions: (0..spec.functions.len())
+                .map(|position| FunctionEvaluator::new(stage, spec, position, context.seed))
+                .collect(),
+            key_names: input_columns[1..=spec.key_count].iter().map(|column| column.name.clone()).collect(),
+            has_only_models: spec
+                .functions
+                .iter()
+                .all(|function| matches!(function.kind, WindowFunctionKind::Model(..))),
+            model_exchange: context.models.clone(),
             input_types: input_columns.iter().map(|column| column.key.ty).collect(),
             result_types: result_columns.iter().map(|column| column.key.ty).collect(),
             tail_columns,
@@ -207,6 +223,10 @@ impl Over {
             *partition = PartitionState { history, ..PartitionState::default() };
             for (state, function) in function_states.iter_mut().zip(&self.functions) {
                 *state = function.new_state();
+                if let Some((exchange, model)) = self.model_exchange.as_ref().zip(function.model.as_ref()) {
+                    let partition = describe_partition(&self.key_names, &columns[1..], new_rows[0] as usize);
+                    state.model = exchange.take_initial(&model.id(partition)).map(Box::new);
+                }
             }
         }
 
@@ -214,8 +234,11 @@ impl Over {
         let rows = PartitionRows::new(partition_rows, new_rows.len(), partition.row_count, &self.order);
         let tail_start = evaluate_functions(&mut self.functions, function_states, &rows, results);
         let lookback_starts = self.functions.iter().filter_map(|it| Some(times.from.saturating_sub(it.lookback_ns()?)));
-        let history_start =
-            if self.expire_ns.is_some() { lookback_starts.fold(partition.history.start, i64::min) } else { END };
+        let history_start = if self.expire_ns.is_some() && !self.has_only_models {
+            lookback_starts.fold(partition.history.start, i64::min)
+        } else {
+            END
+        };
         results[self.functions.len()].words.extend(new_rows.iter().map(|_| history_start));
 
         if self.expire_ns.is_some() {
@@ -279,6 +302,13 @@ impl Over {
     /// Removes the partitions that no future pane can continue, unless the previous sweep was recent.
     fn sweep_expired_partitions(&mut self, watermark: i64) {
         let Some(expire_ns) = self.expire_ns else { return };
+        if let Some(exchange) = self.model_exchange.take_if(|_| watermark == END) {
+            exchange.add_finished(|| self.saved_models());
+        }
+        if watermark == CLOCK_STEPPED_BACK && self.has_only_models {
+            // Weeks of learning are worth more than the few rows that a model sees twice.
+            return;
+        }
         if watermark.abs_diff(self.last_sweep) <= expire_ns as u64 / SWEEPS_PER_EXPIRY {
             return;
         }
@@ -323,6 +353,29 @@ impl Over {
         saved
     }
 
+    /// Returns the models of all the partitions.
+    pub(super) fn saved_models(&self) -> Vec<SavedModel> {
+        let mut models = Vec::new();
+        for positions in self.partitions.ranges(self.batch_rows) {
+            let mut keys = Vec::from_iter(self.input_types[1..=self.key_names.len()].iter().copied().map(Column::new));
+            let partitions = self.partitions.read(positions, &mut keys);
+            let keys = Vec::from_iter(&keys);
+            for (row, (_, states)) in partitions.into_iter().enumerate() {
+                let pairs = self
+                    .functions
+                    .iter()
+                    .zip(states)
+                    .filter_map(|(function, state)| function.model.as_ref().zip(state.model.as_ref()));
+                models.extend(
+                    pairs.map(|(evaluator, model)| {
+                        evaluator.save(model, describe_partition(&self.key_names, &keys, row))
+                    }),
+                );
+            }
+        }
+        models
+    }
+
     /// Reads back rows that [`Self::save_partitions`] produced.
     fn restore_partitions(&mut self, input: OperatorInput) {
         let (keys, values) = input.columns[1..].split_at(self.partition_keys.len());
@@ -357,8 +410,8 @@ fn evaluate_functions(
     results: &mut [Column],
 ) -> usize {
     let mut tail_start = rows.batch.len;
-    for ((function, state), out) in functions.iter_mut().zip(states).zip(results) {
-        tail_start = tail_start.min(function.evaluate(rows, state, out));
+    for (position, (function, state)) in functions.iter_mut().zip(states).enumerate() {
+        tail_start = tail_start.min(function.evaluate(rows, state, results, position));
     }
     tail_start
 }
@@ -414,7 +467,7 @@ impl Operator for Over {
     }
 
     fn take_summarised_windows(&mut self) -> Vec<Eviction> {
-        let take_flag = |function: &mut FunctionEvaluator| std::mem::take(&mut function.has_forgotten_early);
+        let take_flag = |function: &mut FunctionEvaluator| std::mem::take(&mut function.has_exceeded_capacity);
         let scope = EvictionScope::WindowEnd(self.results.times.to);
         let forgetting = self.functions.iter_mut().map(take_flag).filter(|&has_forgotten| has_forgotten);
         forgetting.map(|_| Eviction { scope, quality: Quality::Estimated, rows: 0 }).collect()

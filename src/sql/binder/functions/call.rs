@@ -264,7 +264,9 @@ impl<'c, 'a: 'c> CallBinder<'c, 'a> {
     pub fn add_over_call(&mut self, kind: WindowFunctionKind, arguments: Vec<Expr>, result_type: Type) -> BindResult {
         let partition_by = self.over_partition_by()?;
         let order_by = self.over_order_by()?;
-        let call = OverCall { name: self.name(), kind, result_type, arguments, partition_by, order_by };
+        let written = self.syntax.arguments.iter().filter(|_| matches!(kind, WindowFunctionKind::Model(..)));
+        let argument_texts = written.map(|argument| argument.span.single_line(self.binder.sources)).collect();
+        let call = OverCall { name: self.name(), kind, result_type, arguments, argument_texts, partition_by, order_by };
         // An alias from SELECT can bring in the result of another call with OVER.
         if call.exprs().any(placeholder::uses_over_call) {
             return Err(nested_over_error(self.span));
@@ -307,6 +309,17 @@ impl<'c, 'a: 'c> CallBinder<'c, 'a> {
             Some(over) => over.order_by.iter().map(|item| self.bind_order_key(item)).collect(),
             None => Ok(Vec::new()),
         }
+    }
+
+    /// Returns the time of a row, for a function that needs its rows in order of time.
+    pub fn over_time(&mut self) -> BindResult {
+        let first_key = self.over_order_by()?.into_iter().next().filter(|key| !key.descending);
+        let time = first_key.and_then(|key| Some(self.binder.scope.temporal(&key.expr)?.timestamp_expr(key.expr)));
+        time.ok_or_else(|| {
+            Diagnostic::new(self.span, format!("{} needs its rows in order of time", self.name())).with_help(
+                "start the OVER clause's ORDER BY with a tumbling window or a time, as in `OVER (ORDER BY tb)`",
+            )
+        })
     }
 
     /// The frame of the call's OVER clause.

@@ -20,6 +20,7 @@ mod aggregate;
 mod calendar;
 mod call;
 mod general;
+mod models;
 mod names;
 mod over;
 mod registered;

@@ -3,7 +3,6 @@
 use super::call::{CallBinder, Function, MAX_FRAME_ROWS};
 use crate::sketch::BloomFilter;
 use crate::sql::binder::typing::{self, BindResult, SpannedExpr};
-use crate::sql::parser::Diagnostic;
 use crate::sql::physical::{Ewma, EwmaOutput, Expr, FirstSeen, WindowFunctionKind};
 use crate::types::Type;
 
@@ -125,12 +124,7 @@ fn bind_first_seen(call: &mut CallBinder) -> BindResult {
     let capacity = capacity.unwrap_or(Expr::integer(DEFAULT_FIRST_SEEN_CAPACITY));
     let capacity = call.expect_integer(&capacity, 1..=BloomFilter::MAX_CAPACITY as i64)? as usize;
 
-    let first_key = call.over_order_by()?.into_iter().next().filter(|key| !key.descending);
-    let time = first_key.and_then(|key| Some(call.binder.scope.temporal(&key.expr)?.timestamp_expr(key.expr)));
-    let time = time.ok_or_else(|| {
-        Diagnostic::new(call.span, "first_seen needs its rows in order of time")
-            .with_help("start the OVER clause's ORDER BY with a tumbling window or a time, as in `OVER (ORDER BY tb)`")
-    })?;
+    let time = call.over_time()?;
     let kind = WindowFunctionKind::FirstSeen(FirstSeen { memory_ns, learning_ns, capacity });
     call.add_over_call(kind, vec![value, time], Type::Boolean)
 }

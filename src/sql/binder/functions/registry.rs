@@ -1,7 +1,7 @@
 //! The list of all functions: lookup by name, the rules for where a call can appear, and the reference documentation.
 
 use super::call::{CallBinder, Function, nested_over_error};
-use super::{aggregate, calendar, general, names, over, registered, sampling, sketch, window};
+use super::{aggregate, calendar, general, models, names, over, registered, sampling, sketch, window};
 use crate::extension::Provider;
 use crate::sql::binder::definitions::{Definitions, RegisteredFunction};
 use crate::sql::binder::expression::Binder;
@@ -23,6 +23,8 @@ enum FunctionClass {
     Aggregate,
     /// Requires OVER.
     OverOnly,
+    /// Requires OVER, and accepts FILTER.
+    Model,
 }
 
 /// Functions of one class that `wireql fields` lists under the same heading.
@@ -33,11 +35,13 @@ struct FunctionGroup {
 }
 
 /// The order here is the order of the headings in `wireql fields`.
-static GROUPS: [FunctionGroup; 12] = [
+static GROUPS: [FunctionGroup; 14] = [
     FunctionGroup { heading: "Windows", class: FunctionClass::Plain, functions: window::FUNCTIONS },
     FunctionGroup { heading: "Aggregates", class: FunctionClass::Aggregate, functions: aggregate::FUNCTIONS },
     FunctionGroup { heading: "Sketches", class: FunctionClass::Aggregate, functions: sketch::AGGREGATES },
     FunctionGroup { heading: "With OVER", class: FunctionClass::OverOnly, functions: over::FUNCTIONS },
+    FunctionGroup { heading: "Learning", class: FunctionClass::Model, functions: models::MODELS },
+    FunctionGroup { heading: "Learning", class: FunctionClass::Plain, functions: models::DETAILS },
     FunctionGroup { heading: "Any type", class: FunctionClass::Plain, functions: general::ANY_TYPE },
     FunctionGroup { heading: "Sketches", class: FunctionClass::Plain, functions: sketch::READERS },
     FunctionGroup { heading: "Sketches", class: FunctionClass::Plain, functions: sampling::FUNCTIONS },
@@ -79,8 +83,9 @@ pub fn function_docs(definitions: &Definitions) -> Vec<FunctionDoc> {
     let mut registered = Vec::from_iter(definitions.functions());
     registered.sort_by_key(|function| function.provider());
     for function in registered {
-        let heading = if function.provider() == Provider::BuiltIn { "Sketches" } else { "Added by this program" };
         let signature = function.signature();
+        let heading =
+            if function.provider() == Provider::BuiltIn { signature.heading } else { "Added by this program" };
         docs.push(FunctionDoc {
             heading,
             names: vec![signature.name],
@@ -247,7 +252,7 @@ fn check_call_is_allowed(
         (FunctionClass::OverOnly, _) if has_aggregate_modifier => {
             ("does not take DISTINCT, FILTER or ORDER BY", "to sort the rows, put ORDER BY inside OVER (...)")
         }
-        (FunctionClass::OverOnly, _) if !has_over => (
+        (FunctionClass::OverOnly | FunctionClass::Model, _) if !has_over => (
             "needs OVER",
             "add an OVER clause, such as `OVER (ORDER BY tb)`, or `OVER (PARTITION BY destIP ORDER BY tb)` to treat each host alone",
         ),

@@ -21,5 +21,7 @@ pub use grouping::{Fold, Grouping, Hop, Trigger};
 pub use join::{Band, JoinKind, JoinSpec};
 pub use keys::{KeyShape, SortKey};
 pub use kind::{ConnectionTracking, NO_LIMIT, Operation};
-pub use over::{Ewma, EwmaOutput, FirstSeen, WindowFrame, WindowFunction, WindowFunctionKind, WindowFunctions};
+pub use over::{
+    Ewma, EwmaOutput, FirstSeen, ModelOutput, WindowFrame, WindowFunction, WindowFunctionKind, WindowFunctions,
+};
 pub use sampling::{Cleaning, GroupSample, RowSample, SampledAggregate};

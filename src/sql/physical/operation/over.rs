@@ -4,6 +4,8 @@
 
 use super::aggregate::Aggregate;
 use super::keys::SortKey;
+use crate::learn::ModelKind;
+use crate::types::time::DAY;
 
 /// The window functions that share one PARTITION BY and one ORDER BY.
 ///
@@ -29,6 +31,8 @@ pub struct WindowFunction {
     pub kind: WindowFunctionKind,
     /// The indexes of the input columns that hold the arguments.
     pub arguments: Vec<usize>,
+    /// For a model, its arguments as the query writes them.
+    pub argument_texts: Vec<String>,
 }
 
 /// What a window function computes.
@@ -54,6 +58,20 @@ pub enum WindowFunctionKind {
     Ewma(Ewma),
     /// `first_seen()`. The arguments are the value and the row's time.
     FirstSeen(FirstSeen),
+    /// One result of a learned model. The arguments are the row's time, its quality, the label or the target, and the
+    /// features. The quality is NULL if the row is not to be learned. Calls that differ only in their output share a model.
+    Model(ModelKind, ModelOutput),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ModelOutput {
+    /// The prediction itself.
+    Value,
+    Low,
+    High,
+    Confidence,
+    Explanation,
+    Distance,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,11 +85,21 @@ pub struct FirstSeen {
 }
 
 impl WindowFunctionKind {
+    /// Returns how long an idle partition must be kept for the function, unless the query sets `expire`.
+    pub fn min_default_expiry_ns(self) -> i64 {
+        match self {
+            Self::FirstSeen(spec) => 2 * spec.memory_ns,
+            Self::Model(..) => 35 * DAY,
+            _ => 0,
+        }
+    }
     /// Whether the function needs no row that sorts after the current row and its peers. Only such a function can be
     /// computed on a partition that has not ended yet.
     pub fn looks_only_back(self) -> bool {
         match self {
-            Self::RowNumber | Self::Rank | Self::DenseRank | Self::Ewma(_) | Self::FirstSeen(_) => true,
+            Self::RowNumber | Self::Rank | Self::DenseRank | Self::Ewma(_) | Self::FirstSeen(_) | Self::Model(..) => {
+                true
+            }
             // These functions need the size of the complete partition.
             Self::PercentRank | Self::CumeDist | Self::Ntile(_) => false,
             Self::LagOrLead(offset) => offset <= 0,
