@@ -175,8 +175,11 @@ fn hide_unless_for_model(option: Arg) -> Arg {
         "param",
         "output",
     ];
-    let is_shown = shown.contains(&option.get_id().as_str());
-    option.hide(!is_shown)
+    match option.get_id().as_str() {
+        "output" => option.help("The model file that `save` writes"),
+        id if shown.contains(&id) => option,
+        _ => option.hide(true),
+    }
 }
 
 #[derive(Subcommand)]

@@ -28,6 +28,8 @@ pub struct Signature {
     pub(crate) description: &'static str,
     /// The heading under which `wireql fields` lists a built-in function.
     pub(crate) heading: &'static str,
+    /// Whether the arguments are converted to one type, as those of a comparison are.
+    pub(crate) compares_arguments: bool,
     type_warning: Once,
 }
 
@@ -48,6 +50,7 @@ impl Signature {
             result_type,
             description: "",
             heading: "Sketches",
+            compares_arguments: false,
             type_warning: Once::new(),
         }
     }
@@ -73,6 +76,10 @@ impl Signature {
     /// Sets the text that `wireql fields` and the console show.
     pub fn description(self, description: &'static str) -> Signature {
         Signature { description, ..self }
+    }
+
+    pub(crate) fn comparing_arguments(self) -> Signature {
+        Signature { compares_arguments: true, ..self }
     }
 
     pub(crate) fn heading(self, heading: &'static str) -> Signature {

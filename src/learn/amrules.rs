@@ -22,6 +22,8 @@ const ERROR_FADING: f64 = 0.99;
 const SMALL_ERROR: f64 = 0.15;
 /// A standardised feature is limited to this size, so that one outlier cannot ruin the linear model.
 const MAX_DEVIATIONS: f64 = 6.0;
+/// A value is limited to this distance from the mean before it changes the scale of its feature.
+const MAX_LEARNED_DEVIATIONS: f64 = 10.0;
 /// The share of an error that one update of the linear model corrects. It falls from the first value to the second.
 const LEARNING_RATES: [f64; 2] = [0.5, 0.05];
 
@@ -121,7 +123,9 @@ impl AmRules {
         self.features.resize(features.len(), Moments::default());
         let values = self.features.iter_mut().zip(features).chain([(&mut self.targets, &target)]);
         for (moments, &value) in values.filter(|(_, value)| !value.is_nan()) {
-            moments.add(value);
+            let reach = MAX_LEARNED_DEVIATIONS * moments.variance().sqrt();
+            let is_settled = moments.count >= 100.0 && reach > 0.0;
+            moments.add(if is_settled { value.max(moments.mean - reach).min(moments.mean + reach) } else { value });
             moments.forget_beyond(REMEMBERED_EXAMPLES);
         }
 

@@ -66,6 +66,8 @@ pub struct Model {
     algorithm: Algorithm,
     /// The time of the first estimated row since the latest exact row.
     estimated_since_ns: Option<i64>,
+    /// The number of rows that the model has had, in this run and in earlier ones.
+    pub row_count: u64,
 }
 
 impl Model {
@@ -76,7 +78,7 @@ impl Model {
             ModelKind::AmRules => Algorithm::AmRules(Box::default()),
             ModelKind::CluStream { .. } => Algorithm::CluStream(CluStream::default()),
         };
-        Model { algorithm, estimated_since_ns: None }
+        Model { algorithm, estimated_since_ns: None, row_count: 0 }
     }
 
     fn may_learn(&mut self, example: &Example) -> bool {
@@ -100,6 +102,7 @@ impl Model {
         example: &Example,
         feature_names: Option<&[String]>,
     ) -> Prediction {
+        self.row_count = self.row_count.saturating_add(1);
         let may_learn = self.may_learn(example);
         let &Example { time_ns, label: (label, label_type), features, .. } = example;
         let target = Some(example.target).filter(|target| may_learn && !target.is_nan());

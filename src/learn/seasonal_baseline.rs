@@ -36,6 +36,9 @@ const MARGIN_PER_HOUR_NOISE: f64 = 2.5;
 /// Noise does not lift the range further than this above the mean of the busiest hour, which is a factor of 6.
 const MAX_ABOVE_BUSIEST_HOUR: f64 = 1.79;
 
+/// The first day is learned without a range to check it against. Its peak is dropped if it is 8 times that of the next day.
+const MAX_UNCHECKED_EXCESS: f64 = 2.08;
+
 /// A slot stores its logarithms as 16-bit multiples of this unit.
 const LEVEL_UNIT: f64 = 1.0 / 512.0;
 
@@ -85,12 +88,16 @@ struct PendingHour {
     normal: Observations,
     all: Observations,
     has_anomaly: bool,
+    /// Whether some of the values had no expected range, and may therefore be an attack.
+    is_unchecked: bool,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Slot {
     levels: [i16; 3],
     is_learned: bool,
+    /// Whether the levels come only from an hour that was unchecked.
+    is_unchecked: bool,
     /// The number of successive periods in which this hour has had an anomaly, and the lowest of their peaks.
     anomaly_streak: u8,
     streak_peak: i16,
@@ -106,8 +113,10 @@ impl Slot {
         (self.levels, self.is_learned) = ([low, mean, high].map(|level| (level / LEVEL_UNIT).round() as i16), true);
     }
 
-    fn learn(&mut self, observed: Range) {
-        let own = self.range().unwrap_or(observed);
+    fn learn(&mut self, observed: Range, is_unchecked: bool) {
+        let is_plausible = |own: &Range| !self.is_unchecked || own.high - observed.high < MAX_UNCHECKED_EXCESS;
+        let own = self.range().filter(is_plausible).unwrap_or(observed);
+        self.is_unchecked = is_unchecked;
         let rate = |is_outside| if is_outside { WIDENING_RATE } else { NARROWING_RATE };
         self.set(Range {
             low: own.low + (observed.low - own.low) * rate(observed.low < own.low),
@@ -117,16 +126,21 @@ impl Slot {
     }
 
     /// Counts the hour's anomaly, and accepts it if it is the last of a streak. The slot takes the lowest peak of the
-    /// streak, so that an attack is not accepted on the strength of two small anomalies before it.
-    fn track_anomaly(&mut self, hour: &PendingHour, accepted_after: u8) {
-        let Some(all) = hour.all.range.filter(|_| hour.has_anomaly) else { return self.anomaly_streak = 0 };
+    /// streak, so that an attack is not accepted on the strength of two small anomalies before it. Returns the accepted range.
+    fn track_anomaly(&mut self, hour: &PendingHour, accepted_after: u8) -> Option<Range> {
+        let streak = std::mem::take(&mut self.anomaly_streak);
+        let all = hour.all.range.filter(|_| hour.has_anomaly)?;
         let peak = (all.high / LEVEL_UNIT) as i16;
-        self.streak_peak = if self.anomaly_streak == 0 { peak } else { self.streak_peak.min(peak) };
-        self.anomaly_streak = self.anomaly_streak.saturating_add(1);
-        if self.anomaly_streak >= accepted_after {
-            let high = f64::from(self.streak_peak) * LEVEL_UNIT;
-            self.set(Range { low: all.low.min(high), mean: all.mean.min(high), high });
+        let lowest_peak = if streak == 0 { peak } else { self.streak_peak.min(peak) };
+        if streak < accepted_after - 1 {
+            (self.anomaly_streak, self.streak_peak) = (streak + 1, lowest_peak);
+            return None;
         }
+        // The streak goes on from this hour's peak, in case the change is larger than what is accepted now.
+        (self.anomaly_streak, self.streak_peak) = (streak, peak);
+        let high = f64::from(lowest_peak) * LEVEL_UNIT;
+        self.set(Range { low: all.low.min(high), mean: all.mean.min(high), high });
+        self.range()
     }
 }
 
@@ -159,7 +173,7 @@ pub struct SeasonalBaseline {
     /// The mean difference between successive values, and between an hour's mean and its expected mean.
     step_noise: MovingMean,
     hour_noise: MovingMean,
-    /// The highest mean of any weekly slot.
+    /// The highest mean of any slot.
     busiest_level: f64,
     first_time_ns: Option<i64>,
     previous_level: Option<f64>,
@@ -243,6 +257,7 @@ impl SeasonalBaseline {
         let Some(pending) = self.pending.back_mut() else { return };
         pending.all.add(level);
         pending.has_anomaly |= is_anomaly;
+        pending.is_unchecked |= expected.is_none();
         let is_held = (1..=HOLD_NS).contains(&self.held_until_ns.saturating_sub(time_ns));
         if !is_anomaly && !is_held {
             pending.normal.add(level);
@@ -255,7 +270,7 @@ impl SeasonalBaseline {
     fn learn_hour(&mut self, pending: &PendingHour) {
         let hour = pending.hour.clamp(0, i64::MAX / HOUR);
         if let Some((observed, expected)) = pending.normal.range.zip(self.seasonal_range(hour)) {
-            self.hour_noise.add((observed.mean - expected.mean).abs(), 100.0);
+            self.hour_noise.add((observed.mean - expected.mean).abs().min(MAX_MARGIN), 100.0);
         }
         // A job that runs once a week must not raise the range of every day.
         let daily_limit = range_around(&self.daily, hour).map_or(f64::INFINITY, |range| range.high + self.margin());
@@ -265,14 +280,22 @@ impl SeasonalBaseline {
         let (daily, weekly) =
             (&mut self.daily[hour as usize % HOURS_PER_DAY], &mut self.weekly[hour as usize % HOURS_PER_WEEK]);
         if let Some(observed) = pending.normal.range {
-            weekly.learn(observed);
+            if !pending.is_unchecked {
+                weekly.learn(observed, false);
+            }
             if observed.high <= daily_limit {
-                daily.learn(observed);
+                daily.learn(observed, pending.is_unchecked);
             }
         }
-        daily.track_anomaly(pending, ACCEPTED_AFTER_DAYS);
         weekly.track_anomaly(pending, ACCEPTED_AFTER_WEEKS);
-        self.busiest_level = self.weekly.iter().filter_map(Slot::range).map(|range| range.mean).fold(0.0, f64::max);
+        if let Some(accepted) = daily.track_anomaly(pending, ACCEPTED_AFTER_DAYS) {
+            // The change applies to every day of the week.
+            for slot in self.weekly.iter_mut().skip(hour as usize % HOURS_PER_DAY).step_by(HOURS_PER_DAY) {
+                slot.range().into_iter().for_each(|own| slot.set(accepted.hull(own)));
+            }
+        }
+        self.busiest_level =
+            self.weekly.iter().chain(&self.daily).filter_map(Slot::range).map(|range| range.mean).fold(0.0, f64::max);
     }
 
     pub fn bytes(&self) -> usize {

@@ -11,7 +11,9 @@ const MAX_EXACT_PAIRS: usize = 50;
 pub fn register(extensions: &mut Extensions) -> Result<(), RegistrationError> {
     let signature =
         |name, description| Signature::new(name, DataType::Float).description(description).heading("Learning");
-    let of_labels = |name, description| signature(name, description).any_parameter("predicted").any_parameter("actual");
+    let of_labels = |name, description| {
+        signature(name, description).any_parameter("predicted").any_parameter("actual").comparing_arguments()
+    };
     let of_numbers = |name, description, [a, b]: [&'static str; 2]| {
         signature(name, description).parameter(a, DataType::Float).parameter(b, DataType::Float)
     };

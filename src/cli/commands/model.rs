@@ -41,7 +41,14 @@ pub fn model(command: ModelCommand) -> Result<(), Failure> {
 fn load_models(RunArguments { queries, options: flags }: RunArguments) -> Result<Vec<SavedModel>, Failure> {
     let (reads_capture, reads_history, model_file) =
         (!flags.read.is_empty(), flags.history.is_some(), flags.models.clone());
+    let destination = flags.output.clone();
     let options = config::load(Options { queries, ..flags })?;
+    if let Some(path) = destination.filter(|path| path.exists()) {
+        // The saved models may replace those that they started from, but no other file.
+        models::read_model_file(&path).map_err(|_| {
+            Failure::usage(format_args!("-o {} exists, and is not a model file; name a new file", path.display()))
+        })?;
+    }
     let models = if reads_capture {
         learn_from_input(Options { history: None, ..options })?
     } else if reads_history {

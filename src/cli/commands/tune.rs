@@ -119,6 +119,14 @@ fn collect_peaks(rows: Vec<Map<String, Value>>, customers: Option<&PrefixTable>)
     if rows.iter().any(|row| row.get("quality").is_some_and(|quality| quality == "lower_bound")) {
         warn!("some packets were missed, so the peaks may be too low");
     }
+    if let Some(row) = rows.iter().find(|row| row.contains_key("left_out_minutes")) {
+        let [minutes, pps] = ["left_out_minutes", "pps"].map(|column| row[column].as_f64().unwrap_or(0.0));
+        let [host, minute] = ["host", "minute"].map(|column| row[column].as_str().unwrap_or_default());
+        warn!(
+            "left out {} far above a host's usual rate; the highest was {pps} packets a second, for {host} at {minute}",
+            plural(minutes as u64, "minute")
+        );
+    }
     let subnet_of = |target: IpNet| address::subnet(target, 24, 48);
     let mut subnet_peaks: BTreeMap<IpNet, f64> = BTreeMap::new();
     for row in &rows {

@@ -230,7 +230,7 @@ fn check_not_in_use(flag: &str, path: &Path, options: &Options, plan: &Plan) -> 
     let Some(output_id) = file_id(path) else { return Ok(()) };
     let is_same_file = |other: &Path| file_id(other) == Some(output_id);
 
-    if input_paths(options, plan).iter().any(|input| is_same_file(input)) {
+    if input_paths(options, plan).iter().chain(&options.models).any(|input| is_same_file(input)) {
         return Err(Failure::usage(format_args!("{flag} {} would overwrite an input", path.display())));
     }
     let outputs = [("-w", &options.write), ("--events", &options.events), ("--output", &options.output)];

@@ -53,6 +53,12 @@ fn a_long_attack_is_never_learned_and_is_found_again_on_the_next_day() {
 }
 
 #[test]
+fn an_attack_on_the_first_day_is_forgotten_on_the_second() {
+    let is_attacked = |hour| [10, 58, 168 + 10].contains(&hour);
+    assert_eq!(high_hours(8, |hour| if is_attacked(hour) { 50_000.0 } else { daily_cycle(hour) }), [58, 178]);
+}
+
+#[test]
 fn a_slow_rise_does_not_carry_the_range_with_it() {
     let rate = |hour| 100.0 * if (96..108).contains(&hour) { 1.3f64.powi(hour as i32 - 95) } else { 1.0 };
     assert_eq!(high_hours(5, rate), Vec::from_iter(98..108));
@@ -62,6 +68,18 @@ fn a_slow_rise_does_not_carry_the_range_with_it() {
 fn a_lasting_change_and_a_weekly_job_are_accepted_in_the_end() {
     let hours = high_hours(12, |hour| daily_cycle(hour) * if hour >= 96 { 20.0 } else { 1.0 });
     assert!(hours[0] == 96 && (96 + 48..=96 + 72).contains(hours.last().unwrap()), "{hours:?}");
+
+    // The change follows a day with a smaller anomaly, and is accepted one day later.
+    let hours = high_hours(12, |hour| {
+        if hour >= 96 {
+            50_000.0
+        } else if hour >= 72 {
+            500.0
+        } else {
+            100.0
+        }
+    });
+    assert!(*hours.last().unwrap() < 96 + 72, "{hours:?}");
 
     // The job runs on the third night of each week. In the fourth week, it also runs a day later.
     let has_job = |hour: i64| hour % 168 == 50 || hour == 3 * 168 + 74;
@@ -107,8 +125,10 @@ fn tune_leaves_out_an_attack_once_it_has_a_day_of_traffic() {
         let packets = (0..1600).flat_map(minute).map(|time| Packet::tcp(START + time, host(999), host(2)));
         let dir = TestDir::with_file("in", pcap(&Vec::from_iter(packets)));
         dir.write("home", "127.0.0.0/24");
-        String::from_utf8(dir.shell(&format!("'{BINARY}' tune -r in --table home=home | tail -n 1 | cut -d, -f3")))
-            .unwrap()
+        let script = format!(
+            "'{BINARY}' tune -r in --table home=home 2>log | tail -n 1 | cut -d, -f3; grep -c 'left out' log || true"
+        );
+        String::from_utf8(dir.shell(&script)).unwrap()
     };
-    assert_eq!([60, 1550].map(limit_with_flood_at), ["45000\n", "20000\n"]);
+    assert_eq!([60, 1550].map(limit_with_flood_at), ["45000\n0\n", "20000\n1\n"]);
 }

@@ -92,6 +92,14 @@ fn rules_learn_a_piecewise_linear_function_and_follow_a_drift() {
 }
 
 #[test]
+fn one_outlier_does_not_change_the_scale_of_a_feature() {
+    let mut events = uniform_events(10_000, |_, x, _| 100.0 * x);
+    events[4990].1[0] = 1e9;
+    let errors = scores("amrules(z, x, y)", "mean_error(p, z)", events);
+    assert!(errors[1] < 0.5, "{errors:?}");
+}
+
+#[test]
 fn clusters_keep_their_numbers_and_forget_what_is_beyond_the_horizon() {
     // There are three blobs. The one at 20 moves to 50 after 5,000 rows.
     let blob = |second: i64| [0.0, 10.0, if second < 5000 { 20.0 } else { 50.0 }][second as usize % 3];

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::ops::Range;
 
-use wireql_traffic::packets::{Packet, Random, START, heavy_flow_traffic, host, pcap};
+use wireql_traffic::packets::{Packet, Random, SECOND, START, heavy_flow_traffic, host, pcap};
 
 use super::uniform_events;
 use crate::support::command::{BINARY, TestDir};
@@ -90,6 +90,33 @@ fn unusable_model_files_are_reported_and_damaged_states_cause_no_panic() {
 
     dir.write("q.gsql", QUERIES.replace("amrules(z, x, y)", "amrules(z, x)"));
     assert!(run_from(&stored).stderr.contains("has the call amrules(z, x, y), so its saved models are not used"));
+}
+
+#[test]
+fn neither_saving_nor_running_overwrites_an_input() {
+    let dir = directory();
+    for _ in 0..2 {
+        shell(&dir, "model save q.gsql -r first.csv -o saved");
+    }
+    for command in ["model save q.gsql -r first.csv -o first.csv", "run q.gsql -r rest.csv --models saved -o saved"] {
+        assert_eq!(dir.start(command, &[]).finish().code, Some(2), "{command}");
+    }
+    assert_eq!(std::fs::read_to_string(dir.path("first.csv")).unwrap(), examples(0..2000));
+}
+
+#[test]
+fn a_sweep_evicts_new_models_before_a_model_from_a_file() {
+    let steady = |seconds: Range<i64>| seconds.map(|second| Packet::tcp(START + second * SECOND, host(1), host(2)));
+    let sweep = (0..40_000).map(|n: u32| {
+        Packet::tcp(START + (201 * SECOND + i64::from(n) * 500_000), host(1), host(10 + n / 2 % 2000 + n / 8000 * 2000))
+    });
+    let dir = TestDir::with_file("training", pcap(&Vec::from_iter(steady(0..200))));
+    dir.write("in", pcap(&Vec::from_iter(steady(200..201).chain(sweep).chain(steady(230..231)))));
+    dir.write("q.gsql", "SELECT destIP, amrules(count(*), max(ttl)) OVER (PARTITION BY destIP ORDER BY time) AS p FROM IP GROUP BY time, destIP");
+    shell(&dir, "model save q.gsql -r training -o saved");
+    let output = dir.run("run q.gsql -r in --models saved --memory 16MiB --threads 1", &[]);
+    assert!(output.stderr.contains("those that have learned the least are being dropped"), "{}", output.stderr);
+    assert_eq!(output.rows().pop().unwrap()["p"], 1.0);
 }
 
 #[test]

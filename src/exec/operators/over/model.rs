@@ -101,6 +101,12 @@ fn read_output(prediction: &Prediction, output: ModelOutput) -> Option<ScalarRef
     float_to_word(number?).map(ScalarRef::Inline)
 }
 
+/// Returns the name of a key without the name of its input, so that adding a join does not rename the saved models.
+pub fn unqualified(key_name: &str) -> String {
+    let is_plain = key_name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte));
+    key_name.rsplit('.').next().filter(|_| is_plain).unwrap_or(key_name).into()
+}
+
 /// Returns the name of the partition in one row of its key columns, such as `destIP = 192.0.2.7`.
 pub fn describe_partition(key_names: &[String], keys: &[&Column], row: usize) -> String {
     let describe = |(name, key): (&String, &&Column)| match key.scalar(row) {

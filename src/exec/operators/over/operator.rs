@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use tracing::warn;
+
 use super::function::{FunctionEvaluator, FunctionState};
-use super::model::describe_partition;
+use super::model::{describe_partition, unqualified};
 use super::partition_rows::PartitionRows;
 use super::partitions::{PartitionHistory, PartitionState, Partitions};
 use crate::exec::context::ExecContext;
@@ -64,6 +66,7 @@ pub struct Over {
     key_names: Vec<String>,
     /// A model skips inexact rows, so a loss before a row does not change that row's quality.
     has_only_models: bool,
+    has_evicted_models: bool,
     model_exchange: Option<Arc<ModelExchange>>,
     /// The watermark at the latest sweep for expired partitions.
     last_sweep: i64,
@@ -97,11 +100,12 @@ impl Over {
             functions: (0..spec.functions.len())
                 .map(|position| FunctionEvaluator::new(stage, spec, position, context.seed))
                 .collect(),
-            key_names: input_columns[1..=spec.key_count].iter().map(|column| column.name.clone()).collect(),
+            key_names: input_columns[1..=spec.key_count].iter().map(|column| unqualified(&column.name)).collect(),
             has_only_models: spec
                 .functions
                 .iter()
                 .all(|function| matches!(function.kind, WindowFunctionKind::Model(..))),
+            has_evicted_models: false,
             model_exchange: context.models.clone(),
             input_types: input_columns.iter().map(|column| column.key.ty).collect(),
             result_types: result_columns.iter().map(|column| column.key.ty).collect(),
@@ -242,7 +246,10 @@ impl Over {
         results[self.functions.len()].words.extend(new_rows.iter().map(|_| history_start));
 
         if self.expire_ns.is_some() {
-            partition.eviction_weight = self.add_weights(partition.eviction_weight, columns, new_rows);
+            // The longer a model has learned, the more its loss would cost.
+            let learned_rows = function_states.iter().filter_map(|state| Some(state.model.as_ref()?.row_count)).max();
+            partition.eviction_weight =
+                learned_rows.unwrap_or_else(|| self.add_weights(partition.eviction_weight, columns, new_rows));
             partition.last_pane_end = times.to;
             self.encode_tail(tail, partition_rows, tail_start);
             partition.tail.clear();
@@ -478,6 +485,12 @@ impl Operator for Over {
         // A partition has no smaller, approximate form. It is either kept or evicted.
         if let dropped @ 1.. = self.partitions.evict(max_bytes / 2) {
             evictions.push(Eviction::dropped(EvictionScope::History, dropped));
+            if let Some(model) = self.functions.iter().find_map(|function| function.model.as_ref())
+                && !std::mem::replace(&mut self.has_evicted_models, true)
+            {
+                let query = model.id(String::new()).query;
+                warn!("the models of {query} exceed --memory, so those that have learned the least are being dropped");
+            }
         }
 
         let used_bytes = self.partitions.bytes() + self.result_bytes();

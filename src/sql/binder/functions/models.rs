@@ -110,6 +110,10 @@ fn bind_with_features<const N: usize>(call: &mut CallBinder) -> Result<([Expr; N
 
 /// Adds the call with the arguments that [`WindowFunctionKind::Model`] describes.
 fn add_model(call: &mut CallBinder, kind: ModelKind, target: Expr, features: Vec<Expr>, ty: Type) -> BindResult {
+    if let Some(frame) = call.syntax.over.as_ref().and_then(|over| over.frame.as_ref()) {
+        return Err(Diagnostic::new(frame.span, format!("{} does not take a frame", call.name()))
+            .with_help("a model learns from all the earlier rows of its partition"));
+    }
     let mut quality = Expr::apply(Op::Quality, Vec::new(), Type::String);
     if let Some(filter) = &call.syntax.filter {
         quality = typing::null_unless(call.binder.bind_condition(filter, call.clause)?, quality);

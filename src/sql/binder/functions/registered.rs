@@ -3,7 +3,7 @@
 use super::call::CallBinder;
 use crate::extension::{DataType, Provider};
 use crate::sql::binder::definitions::RegisteredFunction;
-use crate::sql::binder::typing::BindResult;
+use crate::sql::binder::typing::{self, BindResult};
 use crate::sql::parser::Diagnostic;
 use crate::sql::parser::ast::{self, ExprKind};
 use crate::sql::physical::{AggregateKind, Expr};
@@ -27,7 +27,12 @@ pub fn bind(call: &mut CallBinder, function: RegisteredFunction) -> BindResult {
         call.syntax.arguments.iter().try_for_each(reject_quoted_address)?;
     }
     let mut arguments = Vec::new();
-    for (argument, parameter) in call.argument_list(count..=count)?.into_iter().zip(&signature.parameters) {
+    let mut written = call.argument_list(count..=count)?;
+    if signature.compares_arguments {
+        let unified = typing::unify(&written, signature.name)?;
+        written.iter_mut().zip(unified).for_each(|(argument, expr)| argument.expr = expr);
+    }
+    for (argument, parameter) in written.into_iter().zip(&signature.parameters) {
         if let Some(range) = &parameter.range {
             call.expect_integer(&argument.expr, range.clone())?;
         }
