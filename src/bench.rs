@@ -39,6 +39,7 @@ fn unlimited_context() -> ExecContext {
         reserved_bytes: 0,
         flow_lag_ns: 0,
         models: None,
+        open_incidents: None,
         is_partitioned: true,
     }
 }

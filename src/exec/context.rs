@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::memory::MemoryPool;
-use crate::learn::ModelExchange;
+use crate::learn::{ModelExchange, OpenIncidents};
 
 /// Everything besides the plan that is needed to build a low level, a shard or an operator.
 #[derive(Clone)]
@@ -36,4 +36,6 @@ pub struct ExecContext {
     pub flow_lag_ns: i64,
     /// Supplies the models that new partitions start from, and receives the models at the end of the input.
     pub models: Option<Arc<ModelExchange>>,
+    /// This is `None` unless the run is live and has incidents.
+    pub open_incidents: Option<Arc<OpenIncidents>>,
 }

@@ -63,6 +63,7 @@ fn exec_context(shards: usize) -> ExecContext {
         is_partitioned: true,
         flow_lag_ns: 0,
         models: None,
+        open_incidents: None,
     }
 }
 

@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ipnet::IpNet;
 use tracing::{info, warn};
 
 use super::evidence::{Evidence, SampleHistory};
@@ -351,6 +352,11 @@ impl IncidentTracker {
     /// Returns the id of the incident that an open alert belongs to.
     pub fn incident_of_alert(&self, alert_id: &str) -> Option<String> {
         Some(self.incidents.iter().find(|incident| incident.members.contains_key(alert_id))?.id.clone())
+    }
+
+    /// Returns the targets of the open incidents about victims.
+    pub fn victims(&self) -> impl Iterator<Item = IpNet> {
+        self.incidents.iter().filter(|incident| incident.role == SubjectRole::Victim).map(|incident| incident.target)
     }
 
     pub fn open_count(&self) -> u64 {

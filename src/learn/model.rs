@@ -37,6 +37,8 @@ pub struct Example<'a> {
     pub target: f64,
     /// The only feature of a baseline is the peers' highest usual value.
     pub features: &'a [f64],
+    /// Whether the row's key is the victim of an open incident. Only a baseline leaves such rows out.
+    pub is_under_incident: bool,
 }
 
 /// What a model says about a row before it learns from that row. Each kind of model fills only some of the fields.
@@ -112,6 +114,9 @@ impl Model {
 
         match (&mut self.algorithm, kind) {
             (Algorithm::SeasonalBaseline(baseline), _) => {
+                if example.is_under_incident {
+                    baseline.hold_for_incident(time_ns);
+                }
                 let peer_high = features.first().copied().filter(|value| !value.is_nan());
                 if let Some(range) = baseline.predict_and_learn(time_ns, target, peer_high) {
                     encode_float(range.mean, &mut prediction.value);

@@ -17,7 +17,7 @@ use crate::types::time::{DAY, HOUR};
 const HOURS_PER_DAY: usize = 24;
 const HOURS_PER_WEEK: usize = 168;
 const LEARNING_DELAY_HOURS: i64 = 2;
-/// Nothing is learned for this long after two high anomalies in a row, which is longer than an alert takes to clear.
+/// Nothing is learned for this long after two high anomalies in a row, or after an incident.
 const HOLD_NS: i64 = HOUR / 2;
 /// An anomaly is accepted when it has occurred at the same hour on this many days, or in this many weeks, in a row.
 const ACCEPTED_AFTER_DAYS: u8 = 3;
@@ -179,6 +179,7 @@ pub struct SeasonalBaseline {
     previous_level: Option<f64>,
     was_high: bool,
     held_until_ns: i64,
+    incident_row_count: u64,
 }
 
 impl SeasonalBaseline {
@@ -239,6 +240,13 @@ impl SeasonalBaseline {
             mean: from_level(range.mean),
             high: from_level(range.high),
         })
+    }
+
+    /// Keeps the value at this time from being learned. An anomaly still counts towards a lasting change, because the
+    /// incident may be about that very change.
+    pub fn hold_for_incident(&mut self, time_ns: i64) {
+        self.held_until_ns = time_ns.saturating_add(HOLD_NS);
+        self.incident_row_count = self.incident_row_count.saturating_add(1);
     }
 
     fn observe(&mut self, time_ns: i64, level: f64, expected: Option<Range>) {
@@ -319,6 +327,9 @@ impl SeasonalBaseline {
                 );
             }
             out.push('\n');
+        }
+        if self.incident_row_count > 0 {
+            let _ = writeln!(out, "  Rows left out during incidents: {}", self.incident_row_count);
         }
     }
 }

@@ -67,6 +67,8 @@ impl AdHocQuery {
             output.is_printed = false;
         }
         let mut settings = Settings {
+            models: None,
+            open_incidents: None,
             cores: parent_settings.cores[..1].into(),
             memory_pool: MemoryPool::new(memory_bytes),
             batch_rows: parent_settings.batch_rows.min(MAX_BATCH_ROWS),

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use crate::capture::{Deduplicator, KernelFilter, Preprocessor, Steering};
 use crate::exec::{ExecContext, MemoryPool, PacketNeeds, Profiler};
-use crate::learn::ModelExchange;
+use crate::learn::{ModelExchange, OpenIncidents};
 use crate::packet::netflow;
 use crate::packet::schema::field;
 use crate::sql::optimizer::pushdown::pushdown_predicate;
@@ -97,6 +97,8 @@ pub struct Settings {
     pub sensor: Option<String>,
     /// See [`ExecContext::models`].
     pub models: Option<Arc<ModelExchange>>,
+    /// See [`ExecContext::open_incidents`].
+    pub open_incidents: Option<Arc<OpenIncidents>>,
 }
 
 impl Settings {
@@ -126,6 +128,7 @@ impl Settings {
             keeps_traffic_stats: false,
             sensor: None,
             models: None,
+            open_incidents: None,
         }
     }
 
@@ -240,6 +243,7 @@ impl Settings {
             may_evict: is_live || self.may_evict,
             mirror_weight: self.mirror_weight,
             models: self.models.clone(),
+            open_incidents: self.open_incidents.clone(),
             is_partitioned: !is_live && self.file_partitioning(plan) == Partitioning::Key,
             flow_lag_ns: if is_live { self.live_flow_lag_ns(plan) } else { 0 },
         }

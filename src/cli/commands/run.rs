@@ -69,6 +69,7 @@ pub fn run_with_hook(options: &Options, on_ready: impl FnOnce(&Arc<RunContext>))
     log_input_warnings(&warning_receiver);
 
     let mut sinks = sinks::open(options, &plan, &run)?;
+    sinks.alerts.open_incidents = settings.open_incidents.clone();
     let frame_sender = match broker {
         Some(broker) => Some(cluster::attach_uplink(Some(broker), options, &plan, &settings, &mut sinks, &run)?),
         None => None,

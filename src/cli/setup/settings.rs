@@ -49,6 +49,7 @@ pub fn from_options(options: &Options) -> Result<Settings, Failure> {
         preprocessor: Arc::new(Preprocessor { filter, decapsulates: options.decap }),
         sensor: sensor_name(options),
         models: None,
+        open_incidents: (options.is_live() && options.has_incidents()).then(Arc::default),
         uses_prefilter: options.prefilter,
         is_profiled: options.listen.is_some(),
         keeps_traffic_stats: options.listen.is_some() || options.collects_traffic_stats,

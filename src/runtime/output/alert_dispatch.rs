@@ -18,6 +18,7 @@ use super::key_matcher::compile_matcher;
 use crate::alert::{ActionQueue, AlertEvent, AlertTracker, DeliveryStats, PendingClear, RecorderHandle, SyslogClient};
 use crate::history::HistoryStats;
 use crate::incident::{AuditLog, IncidentTracker, MitigationState};
+use crate::learn::OpenIncidents;
 use crate::metrics::{AlertStats, WriteOutcomes};
 use crate::runtime::state::{ActionOutcome, ActionRequest, OperatorActionQueue, OperatorState, RecentResults};
 use crate::sink::{LogFile, OutputRow, QueuedItems, SinkQueue, WhenFull};
@@ -65,6 +66,8 @@ pub struct AlertDispatcher {
     pub tracker: AlertTracker,
     /// This is `None` without `--incidents`.
     pub incidents: Option<IncidentTracker>,
+    /// Tells the baselines about the incidents' victims.
+    pub open_incidents: Option<Arc<OpenIncidents>>,
     /// This is `None` unless the run writes a history.
     pub history: Option<HistoryFeed>,
     syslog: SyslogClient,
@@ -113,6 +116,7 @@ impl AlertDispatcher {
         Ok(AlertDispatcher {
             tracker,
             incidents: None,
+            open_incidents: None,
             history: None,
             syslog,
             action_mode,
@@ -135,6 +139,7 @@ impl AlertDispatcher {
         self.tracker.begin_plan(plan, now);
         if let Some(incidents) = &mut self.incidents {
             incidents.begin_plan(plan, self.tracker.events_of_raised_instances());
+            self.publish_victims();
         }
         // Each counter is published from 0, because Prometheus sees no increase in a counter that first appears at 1.
         if plan.sends_alerts {
@@ -189,6 +194,7 @@ impl AlertDispatcher {
         if !events.is_empty() {
             self.send_durably(&events);
             self.publish_incidents(false);
+            self.publish_victims();
             self.tracker.save_if_changed();
             self.incidents.iter_mut().for_each(IncidentTracker::confirm_sent);
         }
@@ -240,6 +246,12 @@ impl AlertDispatcher {
         self.audit_log.write(std::slice::from_ref(&record));
         self.notify(&record);
         Ok(record.row.custom_message.unwrap_or_default())
+    }
+
+    fn publish_victims(&self) {
+        if let Some((open_incidents, incidents)) = self.open_incidents.as_ref().zip(self.incidents.as_ref()) {
+            open_incidents.set_victims(incidents.victims());
+        }
     }
 
     fn publish_incidents(&self, includes_open: bool) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use wireql::{Row, Value};
-use wireql_traffic::packets::{Packet, SECOND, START, host, pcap};
+use wireql_traffic::packets::{Packet, SECOND, START, SYN, host, pcap};
 
 use super::run_events;
 use crate::support::command::{BINARY, TestDir};
@@ -115,6 +115,30 @@ fn windows_that_were_sampled_are_not_learned() {
     let [exact, sampled] = ["", "--budget 100"]
         .map(|flags| dir.run(&format!("query -r in {flags}"), &[query]).rows()[1440 + 620]["high"].as_f64().unwrap());
     assert!(exact > 3000.0 && sampled < 10.0, "{exact} and {sampled}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_victim_of_another_detectors_incident_is_not_learned() {
+    let Some(net) = crate::support::namespace::Namespace::enter() else { return };
+    let queries = "ALERT probe (key = (destIP), victim = destIP, clear = 1h): SELECT time, destIP FROM TCP WHERE syn GROUP BY time, destIP;
+        QUERY usual: SELECT destIP, max(ttl) AS ttl, seasonal_baseline(count(*)) OVER (PARTITION BY destIP ORDER BY t)
+        FROM TCP GROUP BY tumble(100ms) AS t, destIP";
+    let dir = TestDir::with_file("q.gsql", queries);
+    let mut wireql = net.listen(&dir, "run q.gsql -i tap --incidents --state state --events events", &[]);
+    net.send([Packet { flags: SYN, ..Packet::tcp(0, host(1), host(7)) }]);
+    // The second event is that of the incident.
+    dir.wait_for_json_lines("events", 2);
+    for ttl in [98, 99] {
+        net.send([7, 8].map(|destination| Packet { ttl, ..Packet::tcp(0, host(1), host(destination)) }));
+        wireql.stdout.wait_for(&format!("\"ttl\":{ttl}"));
+    }
+    wireql.stop("TERM");
+    let has_left_out_rows = |address| {
+        let shown = dir.shell(&format!("'{BINARY}' model show q.gsql --state state --partition {address}"));
+        String::from_utf8(shown).unwrap().contains("left out during incidents")
+    };
+    assert_eq!([host(7), host(8)].map(has_left_out_rows), [true, false]);
 }
 
 #[test]

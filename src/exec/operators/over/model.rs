@@ -11,6 +11,8 @@ const MAX_MAGNITUDE: f64 = 1e100;
 /// Evaluates the first call of a model. The later calls of the same model do nothing themselves.
 pub struct ModelEvaluator {
     pub kind: ModelKind,
+    /// Whether a key of the partition that is being evaluated is the victim of an open incident.
+    pub is_under_incident: bool,
     /// The input columns of the time, the quality, the target and the features.
     argument_columns: Vec<usize>,
     /// The position among the stage's functions, and the output, of each call of the model.
@@ -42,6 +44,7 @@ impl ModelEvaluator {
         };
         (outputs[0].0 == position).then(|| ModelEvaluator {
             kind,
+            is_under_incident: false,
             argument_columns: arguments.clone(),
             outputs,
             query: stage.query.clone(),
@@ -78,6 +81,7 @@ impl ModelEvaluator {
                 label: (argument(2).scalar(row), argument(2).ty),
                 target: number(argument(2)),
                 features: &features,
+                is_under_incident: self.is_under_incident,
             };
             let prediction = model.predict_and_learn(self.kind, &example, explains.then_some(&self.feature_names[..]));
             has_excess_class |= prediction.has_excess_class;

@@ -14,10 +14,10 @@ use crate::exec::operator::{EmitContext, Operator, OperatorInput};
 use crate::exec::saved_state::{SavedPart, side};
 use crate::exec::sort::compare_rows;
 use crate::exec::window::PaneBuffer;
-use crate::learn::{ModelExchange, SavedModel};
+use crate::learn::{ModelExchange, OpenIncidents, SavedModel};
 use crate::sql::physical::{SortKey, Stage, Temporal, WindowFunctionKind, WindowFunctions};
 use crate::types::time::{CLOCK_STEPPED_BACK, END, Interval, START};
-use crate::types::{Batch, Column, Quality, ScalarRef, Type};
+use crate::types::{Batch, Column, Quality, ScalarRef, Type, address};
 
 /// The estimated factor by which buffered rows grow when their pane is evaluated. A pane is copied to be sorted.
 const BYTES_PER_BUFFERED_BYTE: usize = 2;
@@ -68,6 +68,7 @@ pub struct Over {
     has_only_models: bool,
     has_evicted_models: bool,
     model_exchange: Option<Arc<ModelExchange>>,
+    open_incidents: Option<Arc<OpenIncidents>>,
     /// The watermark at the latest sweep for expired partitions.
     last_sweep: i64,
     /// The results of the pane that is being emitted.
@@ -107,6 +108,7 @@ impl Over {
                 .all(|function| matches!(function.kind, WindowFunctionKind::Model(..))),
             has_evicted_models: false,
             model_exchange: context.models.clone(),
+            open_incidents: context.open_incidents.clone(),
             input_types: input_columns.iter().map(|column| column.key.ty).collect(),
             result_types: result_columns.iter().map(|column| column.key.ty).collect(),
             tail_columns,
@@ -231,6 +233,14 @@ impl Over {
                     let partition = describe_partition(&self.key_names, &columns[1..], new_rows[0] as usize);
                     state.model = exchange.take_initial(&model.id(partition)).map(Box::new);
                 }
+            }
+        }
+
+        if let Some(incidents) = &self.open_incidents {
+            let address_keys = columns[1..=self.partition_keys.len()].iter().filter(|key| key.ty == Type::Address);
+            let addresses = address_keys.filter_map(|key| address::to_ip(key.scalar(new_rows[0] as usize)));
+            for model in self.functions.iter_mut().filter_map(|function| function.model.as_mut()) {
+                model.is_under_incident = addresses.clone().any(|address| incidents.has_victim(address));
             }
         }
 
