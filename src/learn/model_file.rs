@@ -23,6 +23,8 @@ pub struct ModelId {
     pub query: String,
     /// The call that defines the model, such as `amrules(bytes, packets)`.
     pub call: String,
+    /// The name of the predictions' type. The same call can have labels of another type after a change to its input.
+    pub result_type: String,
     /// The partition, such as `destIP = 192.0.2.7`. It is empty if there is no PARTITION BY.
     pub partition: String,
 }

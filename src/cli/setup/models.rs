@@ -10,7 +10,7 @@ use tracing::warn;
 use crate::cli::config::Options;
 use crate::cli::failure::Failure;
 use crate::exec::model_calls;
-use crate::learn::{ModelExchange, SavedModel, decode_model_file};
+use crate::learn::{ModelExchange, ModelId, SavedModel, decode_model_file};
 use crate::sql::physical::Plan;
 
 pub fn read_model_file(path: &Path) -> Result<Vec<SavedModel>, Failure> {
@@ -24,11 +24,10 @@ pub fn read_model_file(path: &Path) -> Result<Vec<SavedModel>, Failure> {
 pub fn open_exchange(options: &Options, plan: &Plan) -> Result<Option<Arc<ModelExchange>>, Failure> {
     let Some(path) = &options.models else { return Ok(options.model_exchange.clone()) };
     let (mut models, calls) = (read_model_file(path)?, model_calls(plan));
-    let unused = models.extract_if(.., |SavedModel { id, .. }| {
-        !calls.iter().any(|call| (&call.query, &call.call) == (&id.query, &id.call))
-    });
-    for (query, call) in BTreeSet::from_iter(unused.map(|model| (model.id.query, model.id.call))) {
-        warn!("--models: no query named {query} has the call {call}, so its saved models are not used");
+    let call_of = |model: &SavedModel| ModelId { partition: String::new(), ..model.id.clone() };
+    let unused = models.extract_if(.., |model| !calls.contains(&call_of(model)));
+    for ModelId { query, call, result_type, .. } in BTreeSet::from_iter(unused.map(|model| call_of(&model))) {
+        warn!("--models: no query named {query} has the {result_type} call {call}, so its saved models are not used");
     }
     let exchange = options.model_exchange.clone().unwrap_or_default();
     exchange.set_initial(models);

@@ -89,7 +89,22 @@ fn unusable_model_files_are_reported_and_damaged_states_cause_no_panic() {
     assert!(codes.contains(&Some(0)) && codes.iter().all(|code| matches!(code, Some(0 | 2))), "{codes:?}");
 
     dir.write("q.gsql", QUERIES.replace("amrules(z, x, y)", "amrules(z, x)"));
-    assert!(run_from(&stored).stderr.contains("has the call amrules(z, x, y), so its saved models are not used"));
+    assert!(run_from(&stored).stderr.contains("has the float call amrules(z, x, y), so its saved models are not used"));
+}
+
+#[test]
+fn a_saved_tree_is_not_used_for_labels_of_another_type() {
+    let dir = directory();
+    let query = |label| {
+        format!(
+            "SELECT hoeffding_tree(label, x) OVER (ORDER BY time) AS p FROM (SELECT time, x, {label} AS label FROM input)"
+        )
+    };
+    dir.write("q.gsql", query("site"));
+    shell(&dir, "model save q.gsql -r first.csv -o saved");
+    dir.write("q.gsql", query("time % 2"));
+    let output = dir.run("run q.gsql -r rest.csv --models saved", &[]);
+    assert!(output.stderr.contains("has the string call") && output.rows()[0]["p"].is_null(), "{}", output.stderr);
 }
 
 #[test]

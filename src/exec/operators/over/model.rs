@@ -3,7 +3,7 @@
 use super::partition_rows::PartitionRows;
 use crate::learn::{Example, Model, ModelId, ModelKind, Prediction, SavedModel};
 use crate::sql::physical::{ModelOutput, Stage, WindowFunction, WindowFunctionKind, WindowFunctions};
-use crate::types::{Column, Quality, ScalarRef, float_to_word};
+use crate::types::{Column, Quality, ScalarRef, Type, float_to_word};
 
 /// A larger feature is limited to this size, so that the sums of its squares stay finite.
 const MAX_MAGNITUDE: f64 = 1e100;
@@ -19,6 +19,7 @@ pub struct ModelEvaluator {
     outputs: Vec<(usize, ModelOutput)>,
     query: String,
     call: String,
+    result_type: Type,
     feature_names: Vec<String>,
 }
 
@@ -48,13 +49,19 @@ impl ModelEvaluator {
             argument_columns: arguments.clone(),
             outputs,
             query: stage.query.clone(),
+            result_type: stage.columns[spec.input_width + position].key.ty,
             call: format!("{function}({})", argument_texts.join(", ")),
             feature_names: argument_texts[argument_texts.len() + 3 - arguments.len()..].into(),
         })
     }
 
     pub fn id(&self, partition: String) -> ModelId {
-        ModelId { query: self.query.clone(), call: self.call.clone(), partition }
+        ModelId {
+            query: self.query.clone(),
+            call: self.call.clone(),
+            result_type: self.result_type.to_string(),
+            partition,
+        }
     }
 
     pub fn save(&self, model: &Model, partition: String) -> SavedModel {
