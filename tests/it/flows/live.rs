@@ -106,7 +106,10 @@ fn templates_rates_and_names_survive_a_kill() {
     exporter.options(number(INGRESS_INTERFACE, 5), &[(82, b"et-1".into())]);
     exporter.record(256, &flow(1, &[number(SAMPLER_ID, 2), number(INGRESS_INTERFACE, 5)]));
     send(&exporter.datagram(now().as_secs()));
-    crate::support::command::wait_until("the saved templates", || dir.path("state/templates.json").exists());
+    crate::support::command::wait_until("the saved templates", || {
+        // The file can first be written before the datagram has been decoded.
+        std::fs::read_to_string(dir.path("state/templates.json")).is_ok_and(|text| text.contains("et-1"))
+    });
     running.finish_with_signal("KILL");
 
     let row = decode_with_saved_templates(&net, &dir);
